@@ -1,0 +1,71 @@
+"""Time deconvolution layers in chainer_deconv and its peers, and write a table and a chart."""
+
+import argparse
+import dataclasses
+import json
+import os
+from pathlib import Path
+
+from benchmarks import layers, report
+from benchmarks.contenders import CONTENDERS, OURS, PYTORCH
+from benchmarks.machine import PRECISIONS, Machine
+from benchmarks.measure import measure
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
+    add("--precision", nargs="+", choices=PRECISIONS, help="default: all on a GPU, else float32")
+    add(
+        "--layers",
+        nargs="+",
+        choices=[layer.name for layer in layers.listed(False)],
+        metavar="NAME",
+    )
+    add("--sweep", type=int, metavar="COUNT", help="time random layers instead of the listed ones")
+    add("--seed", type=int, default=0, help="of the sweep")
+    add("--batch-factor", type=int, default=1, help="multiply every batch size")
+    add("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:])
+    add("--rounds", type=int, default=7, help="turns for each contender; the median counts")
+    add("--out", type=Path, default=Path("build/benchmark"), help="the docs show docs/results")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.sweep:
+        chosen = layers.sweep(arguments.sweep, arguments.seed, arguments.gpu)
+    else:
+        chosen = layers.listed(arguments.gpu)
+        chosen = [layer for layer in chosen if layer.name in (arguments.layers or [layer.name])]
+    chosen = [
+        dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
+    ]
+    stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
+    stem = "-".join(filter(None, [*stem, arguments.sweep and "sweep"]))
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    runs: dict[str, list[dict]] = {}
+    for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
+        machine, records = Machine(arguments.gpu, precision), runs.setdefault(precision, [])
+        ceilings = machine.ceilings()
+        heading = (
+            f"{machine.describe()}; {precision}. Matrix product {ceilings[0] / 1e9:,.0f} GFLOP/s, "
+            f"copy {ceilings[1] / 1e9:,.0f} GB/s."
+        )
+        print(heading, "\nForward, then with backward: time, and speed-up over", end=" ")
+        print("PyTorch, the best other library and stock Chainer.", flush=True)
+        for layer in chosen:
+            records.append(
+                measure(layer, machine, ceilings, [OURS, *arguments.peers], arguments.rounds)
+            )
+            print(report.line(records[-1]), flush=True)
+        print(report.rst_table(report.summary(records)), flush=True)
+        (arguments.out / f"{stem}-{precision}.txt").write_text(report.tables(records, heading))
+        (arguments.out / f"{stem}.json").write_text(json.dumps(runs, indent=1))
+    if PYTORCH in arguments.peers and not arguments.sweep:
+        report.chart(runs, machine.describe(), arguments.out / f"{stem}.png")
+
+
+if __name__ == "__main__":
+    main()

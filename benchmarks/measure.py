@@ -1,0 +1,78 @@
+"""Time the contenders on one layer, in turns, after checking that they agree."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from benchmarks import contenders
+from benchmarks.contenders import CONTENDERS, OURS, PYTORCH, STOCK, Call
+from benchmarks.layers import Layer
+from benchmarks.machine import Machine
+
+MODES = {"forward": False, "forward + backward": True}
+TOLERANCE = {"float32": 1e-4, "tf32": 2e-3, "float16": 5e-3}  # on the norm of the difference
+
+
+def measure(
+    layer: Layer, machine: Machine, ceilings: tuple[float, float], names: Sequence[str], rounds: int
+) -> dict[str, Any]:
+    torch.manual_seed(0)
+    # Small enough for every float16 sum to stay finite.
+    dtype = getattr(torch, machine.dtype.name)
+    tensors = [(torch.randn(s, device=machine.torch_device) / 4).to(dtype) for s in layer.shapes]
+    record: dict[str, Any] = {"name": layer.name}
+    for mode, backward in MODES.items():
+        made = {name: CONTENDERS[name](layer, tensors, backward, machine) for name in names}
+        calls = {name: call for name, call in made.items() if call}
+        record[mode] = {
+            "difference": _differences(calls, layer, machine),
+            "seconds": _times(calls, machine, rounds),
+            "bytes": {name: machine.peak_bytes(call) for name, call in calls.items()},
+            "floor": max(
+                (3 if backward else 1) * layer.operations / ceilings[0],
+                # Backward reads gy, x and W, and writes gx and gW.
+                _traffic(tensors, backward) / ceilings[1],
+            ),
+        }
+    record["method"] = contenders.method(layer, tensors, machine)
+    machine.release()
+    return record
+
+
+def _traffic(tensors: contenders.Tensors, backward: bool) -> int:
+    x, W, _, y = (tensor.nbytes for tensor in tensors)
+    return 3 * (x + W) + 2 * y if backward else x + W + y
+
+
+def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict[str, float]:
+    def results(call: Call) -> list[torch.Tensor]:
+        return [torch.from_dlpack(result).flatten().double() for result in call()]
+
+    ours = results(calls[OURS])
+    differences = {}
+    for name in calls.keys() - {OURS}:
+        pairs = zip(ours, results(calls[name]), strict=True)
+        differences[name] = float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+    judge = PYTORCH if PYTORCH in calls else STOCK
+    if judge in calls and not differences[judge] <= TOLERANCE[machine.precision]:
+        raise SystemExit(
+            f"{layer.name}: our result differs from {judge}'s by {differences[judge]:.2g}"
+        )
+    return differences
+
+
+def _times(calls: dict[str, Call], machine: Machine, rounds: int) -> dict[str, float]:
+    turn = 0.01 if machine.on_gpu else 0.04  # seconds
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            machine.rest()
+            warm_up = machine.seconds(call)
+            # A slow call gains nothing from being warmed up.
+            slow = warm_up > 5 * turn
+            samples[name].append(
+                warm_up if slow else machine.seconds(call, int(turn / warm_up) + 1)
+            )
+    return {name: statistics.median(times) for name, times in samples.items()}

@@ -1,0 +1,106 @@
+"""Turn the records of a run into the table and the chart that the docs show."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks.contenders import CONTENDERS, OURS, PYTORCH, STOCK
+from benchmarks.measure import MODES
+
+Records = Sequence[dict[str, Any]]
+BEST = "the best other library"
+
+
+def speed_up(result: dict[str, Any], peer: str) -> float | None:
+    seconds = result["seconds"]
+    peers = seconds.keys() - {OURS, STOCK} if peer == BEST else seconds.keys() & {peer}
+    return min(seconds[name] for name in peers) / seconds[OURS] if peers else None
+
+
+def line(record: dict[str, Any]) -> str:
+    """A layer's result in brief."""
+    parts = [f"{record['name']:<36}"]
+    for mode in MODES:
+        ratios = [_number(speed_up(record[mode], peer)) for peer in (PYTORCH, BEST, STOCK)]
+        parts.append(f"{record[mode]['seconds'][OURS] * 1e3:8.3f} ms, x {' '.join(ratios):<18}")
+    return "".join(parts)
+
+
+def summary(records: Records) -> list[list[str]]:
+    rows = [["speed-up over", *(f"{mode}: mean (least)" for mode in MODES)]]
+    for peer in (*list(CONTENDERS)[1:], BEST):
+        columns = [list(filter(None, (speed_up(r[mode], peer) for r in records))) for mode in MODES]
+        if any(columns):
+            rows.append([peer, *map(_mean_and_least, columns)])
+    return rows
+
+
+def tables(records: Records, heading: str) -> str:
+    """reStructuredText."""
+    parts = [heading, rst_table(summary(records))]
+    for mode in MODES:
+        names = [n for n in CONTENDERS if any(n in r[mode]["seconds"] for r in records)]
+        rows = [[mode, *names, "floor", f"over {PYTORCH}", "times the floor"]]
+        for record in records:
+            result = record[mode]
+            rows.append(
+                [
+                    record["name"],
+                    *(_cell(result, name) for name in names),
+                    _number(result["floor"] * 1e3),
+                    _number(speed_up(result, PYTORCH)),
+                    _number(result["seconds"][OURS] / result["floor"]),
+                ]
+            )
+        parts.append(rst_table(rows))
+    return "\n\n".join(parts) + "\n"
+
+
+def rst_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["=" * width for width in widths]
+    lines = (map(str.ljust, row, widths) for row in (rule, rows[0], rule, *rows[1:], rule))
+    return "\n".join("  ".join(cells).rstrip() for cells in lines)
+
+
+def chart(runs: dict[str, Records], title: str, path: Path) -> None:
+    """One panel for each precision."""
+    figure = Figure(figsize=(9, 1 + 2.2 * len(runs)), layout="constrained")
+    panels = figure.subplots(len(runs), squeeze=False, sharex=True)[:, 0]
+    for axes, (precision, records) in zip(panels, runs.items(), strict=True):
+        records = [record for record in records if speed_up(record["forward"], PYTORCH)]
+        for side, mode in zip((-0.21, 0.21), MODES, strict=True):
+            ratios = [speed_up(record[mode], PYTORCH) or 1 for record in records]
+            places = [place + side for place in range(len(records))]
+            label = f"{mode} (geometric mean {statistics.geometric_mean(ratios):.1f})"
+            bars = axes.bar(places, [r - 1 for r in ratios], 0.42, bottom=1, label=label)
+            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], fontsize=8)
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.margins(y=0.3)
+        axes.set_ylabel(f"{precision}: times {PYTORCH}")
+        axes.set_xticks(range(len(records)), [record["name"] for record in records], fontsize=8)
+        axes.legend(loc="upper left", fontsize=8, frameon=False, ncols=2)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(title, fontsize=9)
+    figure.savefig(path, dpi=110)
+
+
+def _cell(result: dict[str, Any], name: str) -> str:
+    if name not in result["seconds"]:
+        return "n/a"
+    return f"{_number(result['seconds'][name] * 1e3)} ({result['bytes'][name] / 2**20:.0f})"
+
+
+def _mean_and_least(ratios: Iterable[float]) -> str:
+    ratios = list(ratios)
+    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else "n/a"
+
+
+def _number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}"

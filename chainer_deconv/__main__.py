@@ -1,0 +1,5 @@
+import sys
+
+from chainer_deconv.cli import main
+
+sys.exit(main())

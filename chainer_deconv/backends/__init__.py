@@ -1,0 +1,1 @@
+"""Ways to compute the three passes. Nothing here imports Chainer."""

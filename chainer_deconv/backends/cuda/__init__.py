@@ -1,0 +1,1 @@
+"""The ``cupy`` back end. Its entry point is ``backend``."""

@@ -1,0 +1,1 @@
+"""The ``cudnn`` back end. Its entry point is ``backend``."""

@@ -1,0 +1,129 @@
+"""cuDNN's execution plans as candidates, through NVIDIA's frontend.
+
+A deconvolution is cuDNN's backward-data pass, so its "image" is our fine array.
+"""
+
+import functools
+import threading
+from typing import Any
+
+import cudnn
+import cupy
+
+from chainer_deconv.arrays import Array
+from chainer_deconv.backends.base import Candidate, Plan, Problem, Refusal
+from chainer_deconv.backends.cudnn import planning
+from chainer_deconv.backends.gpu import bias, runtime
+from chainer_deconv.config import Settings
+from chainer_deconv.geometry import Pass
+
+sum_channels = bias.sum_channels
+
+_TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT, 8: cudnn.data_type.DOUBLE}
+_FAILURES = (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError)
+
+_VERSION = cudnn.backend_version_string()  # Fails if the library is missing.
+
+# A handle serves one thread at a time. Launches return at once, so one for each device will do.
+_handles = threading.RLock()
+
+
+def describe() -> str:
+    return f"cuDNN {_VERSION}, frontend {cudnn.__version__}"
+
+
+def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
+    layout = planning.layout(problem, settings)
+    try:
+        with _handles:
+            graph = _Graph(problem, layout, settings)
+            names = graph.plan_names()
+    except _FAILURES as error:
+        raise Refusal(f"cuDNN has no engine for it ({_first_line(error)})") from None
+    distinct = {name: names.index(name) for name in names}
+    return [Candidate(name, functools.partial(graph.build, i)) for name, i in distinct.items()]
+
+
+class _Graph:
+    def __init__(self, problem: Problem, layout: planning.Layout, settings: Settings) -> None:
+        self.problem, self.workspace_limit = problem, settings.workspace_limit
+        self.handle = _handle(problem.device)
+        sum_type = _TYPES[problem.sum_dtype.itemsize]
+        self.graph = graph = cudnn.pygraph(
+            io_data_type=_TYPES[problem.dtype.itemsize],
+            intermediate_data_type=sum_type,
+            compute_data_type=sum_type,
+            handle=self.handle,
+        )
+        self.uids = [tensor.get_uid() for tensor in self._add_operation(layout)]
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        notes = planning.barred_notes(problem, settings)
+        graph.deselect_numeric_notes([getattr(cudnn.numerical_note, note) for note in notes])
+        # These engines would compile for every new input length.
+        graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])
+
+    def plan_names(self) -> list[str]:
+        count = self.graph.get_execution_plan_count()
+        return [self.graph.get_plan_name_at_index(index) for index in range(count)]
+
+    def build(self, index: int) -> Plan:
+        try:
+            with _handles:
+                self.graph.build_plan_at_index(index)
+                size = self.graph.get_workspace_size_plan_at_index(index)
+        except _FAILURES as error:
+            raise Refusal(f"no engine suits the settings ({_first_line(error)})") from None
+        if self.workspace_limit is not None and size > self.workspace_limit:
+            raise Refusal(f"needs {size} bytes of workspace, over the limit {self.workspace_limit}")
+        return runtime.on_any_arrays(self.problem, functools.partial(self._execute, index, size))
+
+    def _execute(
+        self, index: int, size: int, first: Array, second: Array, b: Array | None, out: Array
+    ) -> None:
+        workspace = cupy.cuda.alloc(size)
+        pointers = dict(
+            zip(self.uids, (first.data.ptr, second.data.ptr, out.data.ptr), strict=True)
+        )
+        try:
+            with _handles:
+                cudnn.set_stream(self.handle, cupy.cuda.get_current_stream().ptr)
+                self.graph.execute_plan_at_index(pointers, workspace.ptr, index, self.handle)
+        except _FAILURES as error:
+            raise Refusal(f"cuDNN could not launch it ({_first_line(error)})") from None
+        if b is not None:
+            bias.add_bias(out, b)
+
+    def _add_operation(self, layout: planning.Layout) -> tuple[Any, Any, Any]:
+        which, geometry = self.problem.which, layout.geometry
+        first, second = (
+            self.graph.tensor(dim=list(shape), stride=planning.packed_strides(shape), uid=uid)
+            for uid, shape in enumerate(map(geometry.shape, which.operands), start=1)
+        )
+        steps = {
+            "pre_padding": [axis.pad for axis in geometry.axes],
+            "post_padding": layout.trailing_pads,
+            "stride": [axis.stride for axis in geometry.axes],
+            "dilation": [axis.dilate for axis in geometry.axes],
+        }
+        if which is Pass.DECONVOLUTION:
+            result = self.graph.conv_dgrad(loss=first, filter=second, **steps)
+        elif which is Pass.CONVOLUTION:
+            result = self.graph.conv_fprop(image=first, weight=second, **steps)
+        else:
+            result = self.graph.conv_wgrad(image=second, loss=first, **steps)
+        # Unless told, the frontend lays the result out channels-last.
+        shape = geometry.shape(which)
+        result.set_output(True).set_dim(list(shape)).set_stride(planning.packed_strides(shape))
+        result.set_uid(3)
+        return first, second, result
+
+
+@functools.cache
+def _handle(device: int) -> int:
+    return int(cudnn.create_handle())  # on the current device, which dispatch has set
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

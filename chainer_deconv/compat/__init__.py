@@ -1,0 +1,16 @@
+"""What Chainer 7.8.1 needs on today's stack. Nothing here imports Chainer."""
+
+import importlib.util
+
+from chainer_deconv.compat.importer import install
+
+__all__ = ["install", "require_chainer"]
+
+
+def require_chainer() -> None:
+    if importlib.util.find_spec("chainer") is None:
+        raise ModuleNotFoundError(
+            "this part of chainer_deconv needs Chainer, which a plain pip cannot build. "
+            "Install it with: chainer-deconv install-chainer",
+            name="chainer",
+        )

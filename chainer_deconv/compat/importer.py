@@ -1,0 +1,49 @@
+"""Apply the repairs to Chainer's modules as they are imported.
+
+A repaired module gets an ``__import__`` of its own, so stand-ins are seen by that module alone:
+neither ``sys.modules`` nor NumPy is touched, even for a moment.
+"""
+
+import builtins
+import importlib.machinery
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from chainer_deconv.compat.repairs import AFTER_IMPORT, STAND_INS
+
+
+class _RepairingFinder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in STAND_INS and name not in AFTER_IMPORT:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path, target)
+        if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            spec.loader = _RepairingLoader(name, spec.loader.path)
+        return spec
+
+
+class _RepairingLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        if self.name in STAND_INS:
+            vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
+        super().exec_module(module)
+        if self.name in AFTER_IMPORT:
+            AFTER_IMPORT[self.name](module)
+
+    def _import(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        supply = STAND_INS[self.name].get(name)
+        return supply() if supply else builtins.__import__(name, *args, **kwargs)
+
+
+def install() -> None:
+    if _RepairingFinder in sys.meta_path:
+        return
+    sys.meta_path.insert(0, _RepairingFinder)
+    for name, repair in AFTER_IMPORT.items():
+        if name in sys.modules:
+            repair(sys.modules[name])

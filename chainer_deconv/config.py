@@ -1,0 +1,43 @@
+"""The settings that steer dispatch, gathered from Chainer and the environment."""
+
+import contextvars
+import os
+import sys
+from typing import NamedTuple
+
+BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
+
+forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
+
+# Set only when the user asks: Chainer's own default, 8 MiB, would rule out cuDNN's fast plans.
+workspace_limit: int | None = None
+
+
+class Settings(NamedTuple):
+    backend: str | None = None
+    autotune: bool = False
+    deterministic: bool = False
+    use_cudnn: bool = True
+    tensor_core: str = "auto"
+    workspace_limit: int | None = None
+
+
+def backend() -> str | None:
+    return forced_backend.get() or os.environ.get(BACKEND_VARIABLE) or None
+
+
+def current(on_gpu: bool) -> Settings:
+    # If the program has not imported Chainer, it has configured nothing there.
+    chainer = getattr(sys.modules.get("chainer"), "config", None) if on_gpu else None
+    if chainer is None:
+        return Settings(backend())
+    deterministic = bool(chainer.cudnn_deterministic)
+    return Settings(
+        backend(),
+        # Timings vary between runs, and so would the winner's rounding.
+        bool(chainer.autotune) and not deterministic,
+        deterministic,
+        chainer.use_cudnn != "never",
+        chainer.use_cudnn_tensor_core,
+        workspace_limit,
+    )

@@ -1,0 +1,83 @@
+"""Run a pass on arrays that have been checked."""
+
+import contextlib
+from collections.abc import Iterator
+
+from chainer_deconv import arrays, config, selection
+from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.backends import registry
+from chainer_deconv.backends.base import Problem, Refusal
+from chainer_deconv.geometry import Geometry, Pass
+
+
+@contextlib.contextmanager
+def using_backend(backend: str | None) -> Iterator[None]:
+    """Force a back end, in this thread, for the passes that run inside the block.
+
+    This overrides ``CHAINER_DECONV_BACKEND``. If the back end is unavailable, or cannot serve a
+    call, the call raises a :class:`RuntimeError` that says why.
+
+    Args:
+        backend: The name of a :doc:`back end <backends>`. ``None`` lifts an enclosing block's.
+
+    >>> x, W = np.ones((1, 1, 2)), np.ones((1, 1, 2))
+    >>> with chainer_deconv.using_backend("numpy"):
+    ...     ops.deconvolution(x, W)
+    array([[[1., 2., 1.]]])
+    """
+    if backend is not None:
+        registry.check_name("backend", backend)
+    token = config.forced_backend.set(backend)
+    try:
+        yield
+    finally:
+        config.forced_backend.reset(token)
+
+
+def run(
+    which: Pass, geometry: Geometry, dtype: Dtype, first: Array, second: Array, b: Array = None
+) -> Array:
+    """The result of a pass, as a new packed array of `dtype`."""
+    device = arrays.device_of(first)
+    with arrays.on_device(device):
+        out = arrays.empty(geometry.shape(which), dtype, device)
+        if first.size and second.size and out.size:
+            dtypes = (first.dtype, second.dtype, dtype) + (() if b is None else (b.dtype,))
+            _fill(Problem(which, geometry, dtypes, device), first, second, b, out)
+        elif out.size:
+            out[...] = 0 if b is None else b.reshape(-1, *[1] * len(geometry.axes))
+    return out
+
+
+def sum_channels(array: Array, dtype: Dtype) -> Array:
+    """Sum over every axis but the second."""
+    device = arrays.device_of(array)
+    with arrays.on_device(device):
+        out = arrays.module(device).empty(array.shape[1], dtype)
+        if not array.size:
+            out.fill(0)
+            return out
+        *preferred, last = selection.backend_names(device, config.backend())
+        for name in preferred:
+            with contextlib.suppress(Refusal):
+                registry.load(name).sum_channels(array, out)
+                return out
+        registry.load(last).sum_channels(array, out)
+    return out
+
+
+def _fill(problem: Problem, first: Array, second: Array, b: Array, out: Array) -> None:
+    settings = config.current(on_gpu=problem.device != arrays.CPU)
+    failed: tuple[tuple[str, str], ...] = ()
+    best = choice = selection.choose(problem, settings, failed)
+    while True:
+        try:
+            return choice.plan(first, second, b, out)
+        except (MemoryError, Refusal) as error:
+            # Memory may be free again by the next call, so the choice stands.
+            best.obstacles[choice.backend] = f"{choice.name} failed in an earlier call: {error}"
+            failed += ((choice.backend, choice.name),)
+            try:
+                choice = selection.choose(problem, settings, failed)
+            except Refusal:
+                raise error from None

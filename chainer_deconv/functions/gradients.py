@@ -1,0 +1,73 @@
+"""Derivatives of every order.
+
+The three passes are the partial derivatives of one form, linear in each of coarse, fine and W.
+So the gradient of an operand is the pass that yields that operand, with the result's gradient
+standing in for the result.
+"""
+
+from collections.abc import Sequence
+
+import chainer
+
+from chainer_deconv import dispatch
+from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.geometry import Geometry, Pass
+
+Variables = Sequence[chainer.Variable]
+
+
+def gradients(
+    which: Pass,
+    geometry: Geometry,
+    operands: Variables,
+    dtypes: Sequence[Dtype],
+    result_gradient: chainer.Variable,
+    wanted: Sequence[int],
+) -> Variables:
+    """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
+    known = dict(zip((*which.operands, which), (*operands, result_gradient), strict=True))
+    found: list[chainer.Variable] = []
+    for index in wanted:
+        if index == 2:
+            found += BiasGradient(dtypes[index]).apply((result_gradient,))
+        else:
+            other = which.operands[index]
+            inputs = tuple(known[role] for role in other.operands)
+            found += PassNode(other, geometry, dtypes[index]).apply(inputs)
+    return tuple(found)
+
+
+class PassNode(chainer.FunctionNode):
+    def __init__(self, which: Pass, geometry: Geometry, dtype: Dtype) -> None:
+        self.which, self.geometry, self.dtype = which, geometry, dtype
+
+    @property
+    def label(self) -> str:
+        return self.which.title.title().replace(" ", "") + "ND"
+
+    @property
+    def _impl_name(self) -> str:  # what Chainer's profiling hooks print
+        return self.label
+
+    def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
+        self.retain_inputs((0, 1))
+        return (dispatch.run(self.which, self.geometry, self.dtype, *inputs),)
+
+    def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Variables:
+        operands, dtypes = self.get_retained_inputs(), [node.dtype for node in self.inputs]
+        return gradients(self.which, self.geometry, operands, dtypes, grad_outputs[0], indexes)
+
+
+class BiasGradient(chainer.FunctionNode):
+    def __init__(self, dtype: Dtype) -> None:
+        self.dtype = dtype
+
+    def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
+        return (dispatch.sum_channels(inputs[0], self.dtype),)
+
+    def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Variables:
+        (source,) = self.inputs
+        # (channels,) -> (channels, 1...)
+        column = grad_outputs[0].reshape(source.shape[1], *[1] * (len(source.shape) - 2))
+        column = chainer.functions.cast(column, source.dtype)
+        return (chainer.functions.broadcast_to(column, source.shape),)

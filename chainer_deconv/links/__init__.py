@@ -1,0 +1,15 @@
+"""Chainer links: layers that own their parameters."""
+
+from chainer_deconv import compat
+
+compat.require_chainer()
+
+from chainer_deconv.links.deconvolution import (
+    Deconvolution1D,
+    Deconvolution2D,
+    Deconvolution3D,
+    DeconvolutionND,
+)
+from chainer_deconv.links.initializers import Bilinear
+
+__all__ = ["Bilinear", "Deconvolution1D", "Deconvolution2D", "Deconvolution3D", "DeconvolutionND"]

@@ -1,0 +1,110 @@
+"""The three passes on NumPy or CuPy arrays. Needs no Chainer."""
+
+from typing import Any
+
+import numpy as np
+
+from chainer_deconv import arrays, dispatch
+from chainer_deconv.arguments import (
+    ArgumentError,
+    Outsize,
+    Pad,
+    PerAxis,
+    parse_options,
+    per_axis,
+)
+from chainer_deconv.arrays import Array
+from chainer_deconv.geometry import (
+    Pass,
+    convolution_geometry,
+    deconvolution_geometry,
+    filter_geometry,
+    spatial_axes,
+)
+
+__all__ = ["convolution", "deconvolution", "filter_gradient"]
+
+
+def deconvolution(
+    x: Array,
+    W: Array,
+    b: Array = None,
+    stride: PerAxis = 1,
+    pad: Pad = 0,
+    outsize: Outsize = None,
+    dilate: PerAxis = 1,
+    groups: int = 1,
+    *,
+    output_padding: PerAxis = 0,
+) -> Array:
+    """:func:`~chainer_deconv.functions.deconvolution_nd` on arrays.
+
+    >>> ops.deconvolution(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), stride=2)
+    array([[[ 1.,  2., 13., 20., 30.]]])
+    """
+    arrays.check(x=x, W=W, b=b)
+    ndim = spatial_axes(x.shape)
+    options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
+    geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
+    return dispatch.run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b)
+
+
+def convolution(
+    x: Array,
+    W: Array,
+    b: Array = None,
+    stride: PerAxis = 1,
+    pad: Pad = 0,
+    cover_all: bool = False,
+    dilate: PerAxis = 1,
+    groups: int = 1,
+) -> Array:
+    """:func:`~chainer_deconv.functions.convolution_nd` on arrays.
+
+    >>> ops.convolution(np.array([[[1.0, 2.0, 3.0]]]), np.array([[[1.0, 10.0]]]))
+    array([[[21., 32.]]])
+    """
+    arrays.check(x=x, W=W, b=b)
+    options = parse_options(spatial_axes(x.shape), stride, pad, None, dilate, groups)
+    b_shape = None if b is None else b.shape
+    geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
+    return dispatch.run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b)
+
+
+def filter_gradient(
+    x: Array,
+    gy: Array,
+    ksize: PerAxis,
+    stride: PerAxis = 1,
+    pad: Pad = 0,
+    dilate: PerAxis = 1,
+    groups: int = 1,
+    *,
+    dtype: Any = None,
+) -> Array:
+    """The gradient of ``W`` in ``y = deconvolution(x, W, ...)``, given that of ``y``.
+
+    For the ``W`` of a convolution, swap the arrays: ``filter_gradient(gy, x, ...)``.
+
+    Args:
+        x: The deconvolution's input, ``(n, c_in, d...)``.
+        gy: The gradient of its output, ``(n, c_out, l...)``.
+        ksize: The kernel's size.
+        stride, pad, dilate, groups: As given to the deconvolution.
+        dtype: The result's; by default that of ``x``.
+
+    Returns:
+        An array of shape ``(c_in, c_out / groups, k...)``.
+
+    >>> ops.filter_gradient(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), ksize=2)
+    array([[[21., 32.]]])
+    """
+    arrays.check(x=x, gy=gy)
+    dtype = x.dtype if dtype is None else np.dtype(dtype)
+    if dtype.kind != "f":
+        raise ArgumentError(f"dtype={dtype}: must be a floating-point type")
+    ndim = spatial_axes(x.shape)
+    options = parse_options(ndim, stride, pad, None, dilate, groups)
+    kernel = per_axis("ksize", ksize, ndim, least=1)
+    geometry = filter_geometry(x.shape, gy.shape, kernel, options)
+    return dispatch.run(Pass.FILTER_GRADIENT, geometry, dtype, x, gy)

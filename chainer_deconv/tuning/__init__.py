@@ -1,0 +1,1 @@
+"""Find the fastest candidate for a GPU problem by timing them."""

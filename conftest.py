@@ -1,0 +1,83 @@
+"""Options and fixtures for the tests and the doctests."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import chainer_deconv
+import chainer_deconv.functions as F
+import chainer_deconv.links as L
+from chainer_deconv import arrays
+from chainer_deconv.backends import registry
+from chainer_deconv.backends.base import Refusal
+
+# CuPy and cuDNN may be missing, and these modules have no doctests.
+collect_ignore = ["chainer_deconv/__main__.py", "chainer_deconv/backends", "docs/conf.py"]
+
+
+@dataclasses.dataclass
+class Backend:
+    name: str
+
+    @property
+    def device(self):
+        return 0 if registry.BACKENDS[self.name].on_gpu else arrays.CPU
+
+    @property
+    def xp(self):
+        return arrays.module(self.device)
+
+    def send(self, *host_arrays):
+        return [None if array is None else self.xp.asarray(array) for array in host_arrays]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="test the GPU back ends instead")
+
+
+def expected_backends(config):
+    on_gpu = config.getoption("--gpu")
+    return [name for name, entry in registry.BACKENDS.items() if entry.on_gpu == on_gpu]
+
+
+def pytest_configure(config):
+    for name in expected_backends(config):
+        try:
+            registry.load(name)
+        except Refusal as refusal:
+            raise pytest.UsageError(f"the {name} back end is {refusal}") from None
+
+
+def pytest_report_header(config):
+    return [f"{name}: {registry.load(name).describe()}" for name in expected_backends(config)]
+
+
+def pytest_generate_tests(metafunc):
+    own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "backend" in metafunc.fixturenames and "backend" not in own:
+        metafunc.parametrize("backend", expected_backends(metafunc.config), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if name and name not in expected_backends(config):
+            return False
+        marked = item.get_closest_marker("gpu") is not None
+        return bool(name or marked) if config.getoption("--gpu") else not marked
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def backend(request):
+    """Each expected back end in turn. cuDNN hands what it refuses to cupy, as it does for users."""
+    with chainer_deconv.using_backend(None if request.param == "cudnn" else request.param):
+        yield Backend(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(np=np, chainer_deconv=chainer_deconv, F=F, L=L, ops=chainer_deconv.ops)

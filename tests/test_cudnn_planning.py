@@ -1,0 +1,64 @@
+"""What cuDNN is told, checked without a GPU."""
+
+import numpy as np
+import pytest
+from layers import TABLE, random_layer
+from reference import Layer
+
+from chainer_deconv.arguments import parse_options
+from chainer_deconv.backends.base import Problem, Refusal
+from chainer_deconv.backends.cudnn import planning
+from chainer_deconv.config import Settings
+from chainer_deconv.geometry import Pass, deconvolution_geometry
+
+
+def problem(layer, dtype="float32"):
+    options = parse_options(len(layer.size), **layer.options)
+    geometry = deconvolution_geometry(*layer.shapes[:3], options)
+    return Problem(Pass.DECONVOLUTION, geometry, (np.dtype(dtype),) * 3, device=0)
+
+
+def test_cudnn_would_derive_our_sizes():
+    for layer in [*TABLE.values(), *map(random_layer, range(300))]:
+        if len(layer.size) <= 3:
+            geometry, trailing_pads = planning.layout(problem(layer), Settings())
+            assert len(geometry.axes) == max(len(trailing_pads), 2)
+            for axis, after in zip(geometry.axes, trailing_pads, strict=True):
+                assert after >= 0
+                assert (axis.fine + axis.pad + after - axis.span) // axis.stride + 1 == axis.coarse
+
+
+def test_equal_pads_are_preferred():
+    assert planning.layout(problem(TABLE["kernel 3, stride 2"]), Settings()).trailing_pads == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("layer", "settings", "reason"),
+    [
+        (TABLE["4-D, groups"], Settings(), "at most 3 spatial axes"),
+        (Layer((2**15, 2**15), 1), Settings(), r"2\*\*31"),
+        (TABLE["1-D"], Settings(use_cudnn=False), "use_cudnn is 'never'"),
+    ],
+)
+def test_refusals(layer, settings, reason):
+    with pytest.raises(Refusal, match=reason):
+        planning.layout(problem(layer), settings)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "allowed_by"), [("float32", ["always"]), ("float16", ["always", "auto"])]
+)
+@pytest.mark.parametrize("setting", ["always", "auto", "never"])
+def test_tensor_cores(dtype, allowed_by, setting):
+    barred = planning.barred_notes(problem(TABLE["1-D"], dtype), Settings(tensor_core=setting))
+    assert ("TENSOR_CORE" not in barred) == (setting in allowed_by)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_determinism(deterministic):
+    barred = planning.barred_notes(problem(TABLE["1-D"]), Settings(deterministic=deterministic))
+    assert ("NONDETERMINISTIC" in barred) == deterministic
+
+
+def test_strides_of_unit_axes_come_from_the_shape():
+    assert planning.packed_strides((2, 1, 1, 5)) == [5, 5, 5, 1]

@@ -1,0 +1,100 @@
+"""The search, on a bench that only pretends to be a GPU."""
+
+import math
+
+import numpy as np
+import pytest
+
+from chainer_deconv import selection
+from chainer_deconv.arguments import parse_options
+from chainer_deconv.backends import registry
+from chainer_deconv.backends.base import Candidate, Problem, Refusal
+from chainer_deconv.config import Settings
+from chainer_deconv.geometry import Pass, deconvolution_geometry
+from chainer_deconv.tuning import choice, timer
+
+
+class Bench:
+    """Here a plan is its time in seconds, or the error that it raises."""
+
+    def __init__(self):
+        self.timed = []
+
+    def check(self, plan):
+        if isinstance(plan, Exception):
+            raise plan
+
+    def time(self, plan, repeats):
+        self.timed.append((plan, repeats))
+        return plan
+
+
+def offers(backend="cupy", **plans):
+    return [(backend, Candidate(name, lambda plan=plan: plan)) for name, plan in plans.items()]
+
+
+def test_fastest_first_and_hopeless_ones_run_once():
+    bench = Bench()
+    timings = choice.rank(offers(fair=2e-4, hopeless=1e-3, best=1e-4), bench)
+    assert [timing.name for timing in timings] == ["best", "fair", "hopeless"]
+    assert [repeats for plan, repeats in bench.timed if plan == 1e-3] == [1]
+    assert max(repeats for plan, repeats in bench.timed if plan == 1e-4) > 1
+
+
+@pytest.mark.parametrize("error", [Refusal("wrong result"), MemoryError("full"), OSError("lost")])
+def test_survives_a_failure(error):
+    best, broken = choice.rank(offers(broken=error, slow=1.0), Bench())
+    assert (best.name, broken.seconds) == ("slow", math.inf)
+    assert str(error) in broken.remark
+
+
+def test_each_back_end_gets_its_turn():
+    many = offers("cudnn", **{f"plan{number}": 1.0 for number in range(50)})
+    timings = choice.rank(many + offers(own=0.5), Bench())
+    assert (timings[0].name, len(timings)) == ("own", choice.MOST_TIMED_PER_BACKEND + 1)
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """Makes the GPU back ends pretend too. Lists the searches that take place."""
+
+    class Backend:
+        def __init__(self, name):
+            self.plans = {"cudnn": {"wrong": Refusal(), "usual": 3.0}, "cupy": {"best": 1.0}}[name]
+
+        def candidates(self, problem, settings):
+            return [candidate for _, candidate in offers(**self.plans)]
+
+    def forget():
+        selection.choose.cache_clear()
+        selection._timings_of_class.cache_clear()
+
+    started = []
+    monkeypatch.setattr(registry, "load", Backend)
+    monkeypatch.setattr(timer, "GpuBench", lambda *arguments: started.append(arguments) or Bench())
+    forget()
+    yield started
+    forget()
+
+
+def speech(length):
+    geometry = deconvolution_geometry((1, 8, length), (8, 8, 4), None, parse_options(1, 2))
+    return Problem(Pass.DECONVOLUTION, geometry, (np.dtype("f"),) * 3, device=0)
+
+
+def test_varying_lengths_search_rarely(searches):
+    for length in range(200, 1000):
+        assert selection.choose(speech(length), Settings(autotune=True), ()).name == "best"
+    assert len(searches) == 3
+
+
+def test_no_search_without_autotune(searches):
+    assert selection.choose(speech(9), Settings(), ()).timings == []
+    assert not searches
+
+
+def test_a_wrong_candidate_is_not_even_a_fallback(searches):
+    failed = (("cupy", "best"),)
+    assert selection.choose(speech(9), Settings(autotune=True), failed).name == "usual"
+    with pytest.raises(Refusal):
+        selection.choose(speech(9), Settings(autotune=True), (*failed, ("cudnn", "usual")))
