@@ -21,15 +21,18 @@ def problem(layer, dtype="float32"):
 def test_cudnn_would_derive_our_sizes():
     for layer in [*TABLE.values(), *map(random_layer, range(300))]:
         if len(layer.size) <= 3:
-            geometry, trailing_pads = planning.layout(problem(layer), Settings())
-            assert len(geometry.axes) == max(len(trailing_pads), 2)
-            for axis, after in zip(geometry.axes, trailing_pads, strict=True):
-                assert after >= 0
-                assert (axis.fine + axis.pad + after - axis.span) // axis.stride + 1 == axis.coarse
+            geometry, inside = planning.layout(problem(layer), Settings())
+            assert len(geometry.axes) in (2, 3)
+            assert np.prod([part.stop - part.start for part in inside]) == np.prod(layer.outsize)
+            for axis, part in zip(geometry.axes, inside, strict=True):
+                assert axis.pad >= 0 and part.start >= 0 and part.stop <= axis.fine
+                assert (axis.fine + 2 * axis.pad - axis.span) // axis.stride + 1 == axis.coarse
 
 
-def test_equal_pads_are_preferred():
-    assert planning.layout(problem(TABLE["kernel 3, stride 2"]), Settings()).trailing_pads == [1, 1]
+def test_margins_only_where_needed():
+    assert not planning.layout(problem(TABLE["kernel 3, stride 2"]), Settings()).has_margins
+    geometry, inside = planning.layout(problem(TABLE["uneven pads"]), Settings())
+    assert (geometry.fine_size, inside) == ((7, 8), (slice(0, 6), slice(1, 8)))
 
 
 @pytest.mark.parametrize(

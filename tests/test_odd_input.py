@@ -169,7 +169,7 @@ def test_vast_stride(backend):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-@pytest.mark.parametrize("channels", [1, 2, 4, 32])
+@pytest.mark.parametrize("channels", [1, 2, 4, 8, 16, 32])
 def test_nan_stays_in_its_sample_and_group(backend, channels, poison, dtype):
     layer = Layer((8, 8), 4, 2, 1, batch=3, c_in=8 * channels, c_out=8 * channels, groups=8)
     x, W, b, gy = layer.arrays(dtype)

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from chainer_deconv import arrays
 from chainer_deconv.arrays import Array
 from chainer_deconv.backends.base import Candidate, Plan, Problem
+from chainer_deconv.backends.halves import assign
 from chainer_deconv.backends.unfolding import col2im_nd, im2col_nd
 from chainer_deconv.geometry import Axis, Pass
 from chainer_deconv.phases import around_coarse, around_fine, ceil_div
 
 # The size of one scratch array; at most four are alive at once.
-CPU_BLOCK_BYTES = 8 << 20
+CPU_BLOCK_BYTES = 12 << 20
 GPU_BLOCK_BYTES = 256 << 20
 
 _ALL = slice(None)
@@ -56,7 +57,7 @@ class _Columns:
             total[...] = start[groups]
             source = coarse[(groups, _ALL, samples, *(under for _, under in parts))]
             self._add_deconvolution(source, W[groups], [axis for axis, _ in parts], total)
-            tile[...] = total
+            assign(tile, total)
 
     def convolve(self, fine: Array, W: Array, bias: Array | None, out: Array) -> None:
         fine, coarse, W = self._grouped(fine), self._grouped(out), self._matrices(W)
@@ -64,7 +65,10 @@ class _Columns:
         for coarse_part, fine_part, axes in self._blocks(coarse, self.geometry.axes):
             groups, block = coarse_part[0], coarse[coarse_part]
             product = self._product(W[groups], self._columns(fine[fine_part], axes))
-            self.xp.add(product.reshape(block.shape), start[groups], out=block)
+            product = product.reshape(block.shape)
+            if bias is not None:
+                product += start[groups]
+            assign(block, product)
 
     def filter_gradient(self, coarse: Array, fine: Array, bias: None, out: Array) -> None:
         coarse, fine = self._grouped(coarse), self._grouped(fine)
@@ -78,7 +82,7 @@ class _Columns:
                 target = matrices[coarse_part[0], first : first + step]
                 target += self._product(block[:, first : first + step], columns.swapaxes(1, 2))
         if total is not out:
-            out[...] = total
+            assign(out, total)
 
     def _add_deconvolution(self, coarse: Array, W: Array, axes: Sequence[Axis], to: Array) -> None:
         for coarse_part, fine_part, block_axes in self._blocks(coarse, axes):
@@ -97,15 +101,24 @@ class _Columns:
         return self.xp.matmul(left, right)
 
     def _columns(self, fine: Array, axes: Sequence[Axis]) -> Array:
+        if fine.dtype != self.dtype and fine.size <= self.block_items:
+            fine = self._contiguous(fine)  # Convert each cell once, not once for each tap.
         # (groups, fine channels, k..., n, coarse...) -> (groups, rows, positions)
         return im2col_nd(self.xp, fine, axes, self.dtype).reshape(len(fine), self.rows, -1)
 
     def _packed(self, block: Array) -> Array:
         # (groups, channels, n, cells...) -> (groups, channels, positions)
-        return self.xp.ascontiguousarray(block, self.dtype).reshape(*block.shape[:2], -1)
+        return self._contiguous(block).reshape(*block.shape[:2], -1)
 
     def _matrices(self, W: Array) -> Array:
-        return self.xp.ascontiguousarray(W, self.dtype).reshape(self.geometry.groups, -1, self.rows)
+        return self._contiguous(W).reshape(self.geometry.groups, -1, self.rows)
+
+    def _contiguous(self, array: Array) -> Array:
+        if array.dtype == self.dtype and array.flags.c_contiguous:
+            return array
+        copy = self.xp.empty(array.shape, self.dtype)
+        assign(copy, array)
+        return copy
 
     def _grouped(self, array: Array) -> Array:
         # (n, all channels, cells...) -> (groups, channels, n, cells...), always as a view

@@ -46,7 +46,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 
 class _Graph:
     def __init__(self, problem: Problem, layout: planning.Layout, settings: Settings) -> None:
-        self.problem, self.workspace_limit = problem, settings.workspace_limit
+        self.problem, self.layout, self.workspace_limit = problem, layout, settings.workspace_limit
         self.handle = _handle(problem.device)
         sum_type = _TYPES[problem.sum_dtype.itemsize]
         self.graph = graph = cudnn.pygraph(
@@ -55,7 +55,7 @@ class _Graph:
             compute_data_type=sum_type,
             handle=self.handle,
         )
-        self.uids = [tensor.get_uid() for tensor in self._add_operation(layout)]
+        self.uids = [tensor.get_uid() for tensor in self._add_operation()]
         graph.validate()
         graph.build_operation_graph()
         graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
@@ -77,7 +77,25 @@ class _Graph:
             raise Refusal(f"no engine suits the settings ({_first_line(error)})") from None
         if self.workspace_limit is not None and size > self.workspace_limit:
             raise Refusal(f"needs {size} bytes of workspace, over the limit {self.workspace_limit}")
-        return runtime.on_any_arrays(self.problem, functools.partial(self._execute, index, size))
+        plan: Plan = functools.partial(self._execute, index, size)
+        if self.layout.has_margins:
+            plan = functools.partial(self._with_margins, plan)
+        return runtime.on_any_arrays(self.problem, plan)
+
+    def _with_margins(
+        self, plan: Plan, first: Array, second: Array, b: Array | None, out: Array
+    ) -> None:
+        wide = cupy.zeros(self.layout.geometry.shape(Pass.DECONVOLUTION), out.dtype)
+        inside = wide[(..., *self.layout.inside)]
+        if self.problem.which is Pass.DECONVOLUTION:
+            plan(first, second, b, wide)
+            out.reshape(inside.shape)[...] = inside
+        elif self.problem.which is Pass.CONVOLUTION:
+            inside[...] = first.reshape(inside.shape)
+            plan(wide, second, b, out)
+        else:
+            inside[...] = second.reshape(inside.shape)
+            plan(first, wide, b, out)
 
     def _execute(
         self, index: int, size: int, first: Array, second: Array, b: Array | None, out: Array
@@ -95,15 +113,14 @@ class _Graph:
         if b is not None:
             bias.add_bias(out, b)
 
-    def _add_operation(self, layout: planning.Layout) -> tuple[Any, Any, Any]:
-        which, geometry = self.problem.which, layout.geometry
+    def _add_operation(self) -> tuple[Any, Any, Any]:
+        which, geometry = self.problem.which, self.layout.geometry
         first, second = (
             self.graph.tensor(dim=list(shape), stride=planning.packed_strides(shape), uid=uid)
             for uid, shape in enumerate(map(geometry.shape, which.operands), start=1)
         )
         steps = {
-            "pre_padding": [axis.pad for axis in geometry.axes],
-            "post_padding": layout.trailing_pads,
+            "padding": [axis.pad for axis in geometry.axes],
             "stride": [axis.stride for axis in geometry.axes],
             "dilation": [axis.dilate for axis in geometry.axes],
         }

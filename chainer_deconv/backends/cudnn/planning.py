@@ -9,11 +9,19 @@ from chainer_deconv.config import Settings
 from chainer_deconv.geometry import UNIT_AXIS, Axis, Geometry, Pass, Shape
 
 _INDEX_LIMIT = 2**31
+_GROUP_TILE = 32  # channels
 
 
 class Layout(NamedTuple):
-    geometry: Geometry  # with two or three axes
-    trailing_pads: list[int]
+    """cuDNN accepts unequal pads, but some engines then give wrong results. So it gets equal ones,
+    around a fine array that has been given margins of zeros where needed."""
+
+    geometry: Geometry  # with two or three axes, and the margins
+    inside: tuple[slice, ...]  # the cells of the real fine array
+
+    @property
+    def has_margins(self) -> bool:
+        return self.inside != tuple(slice(0, size) for size in self.geometry.fine_size)
 
 
 def layout(problem: Problem, settings: Settings) -> Layout:
@@ -26,11 +34,15 @@ def layout(problem: Problem, settings: Settings) -> Layout:
     axes = [axis for axis in geometry.axes if axis != UNIT_AXIS]
     if len(axes) > 3:
         raise Refusal(f"cuDNN takes at most 3 spatial axes, not {len(axes)}")
+    axes = [UNIT_AXIS] * (2 - len(axes)) + axes
+    equal = [_with_equal_pads(axis) for axis in axes]
+    geometry = geometry._replace(axes=tuple(equal))
     sizes = [math.prod(geometry.shape(role)) for role in Pass]
     if max(sizes + [max(axis.reach, axis.stride, axis.pad) for axis in axes]) >= _INDEX_LIMIT:
         raise Refusal("cuDNN's kernels are not trusted with sizes of 2**31 and more")
-    axes = [UNIT_AXIS] * (2 - len(axes)) + axes
-    return Layout(geometry._replace(axes=tuple(axes)), [_trailing_pad(axis) for axis in axes])
+    margins = [old.pad - new.pad for old, new in zip(axes, equal, strict=True)]
+    inside = (slice(first, first + axis.fine) for first, axis in zip(margins, axes, strict=True))
+    return Layout(geometry, tuple(inside))
 
 
 def barred_notes(problem: Problem, settings: Settings) -> list[str]:
@@ -39,7 +51,10 @@ def barred_notes(problem: Problem, settings: Settings) -> list[str]:
     notes += ["FFT", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]  # These lose digits too.
     # On float32, tensor cores mean TF32, and cuDNN would use them unasked.
     unasked = problem.dtype == "float32" and settings.tensor_core != "always"
-    if unasked or settings.tensor_core == "never":
+    # To fill their tiles, these engines mix small groups, and a NaN would cross between them.
+    _, groups, *channels, _ = problem.geometry
+    mixing = groups > 1 and math.gcd(*channels) % _GROUP_TILE != 0
+    if unasked or mixing or settings.tensor_core == "never":
         notes.append("TENSOR_CORE")
     if settings.deterministic:
         notes.append("NONDETERMINISTIC")
@@ -51,11 +66,11 @@ def packed_strides(shape: Shape) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def _trailing_pad(axis: Axis) -> int:
-    # cuDNN derives the coarse size by a division that rounds down, so `stride` pads are right.
+def _with_equal_pads(axis: Axis) -> Axis:
+    # cuDNN derives the coarse size by a division that rounds down, so `stride` trailing pads fit.
     least = axis.reach - axis.pad - axis.fine
-    if least <= axis.pad < least + axis.stride:
-        return axis.pad  # More engines take equal pads.
-    if least + axis.stride <= 0:
+    most = least + axis.stride - 1
+    if most < 0:
         raise Refusal("cuDNN cannot extend the output by a whole stride or more")
-    return max(least, 0)
+    pad = min(axis.pad, most)
+    return axis._replace(pad=pad, fine=axis.fine + (axis.pad - pad) + max(least - pad, 0))

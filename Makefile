@@ -1,0 +1,48 @@
+# Every target builds the virtual environment that it needs on first use.
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?=
+CUDA ?= 13
+ARGS ?=
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo demo-3d test test-gpu test-tools lint docs benchmark
+
+demo: $(VENV)/has-test
+	$(BIN)/python examples/upscale_photo.py $(ARGS)
+
+demo-3d: $(VENV)/has-test
+	$(BIN)/python examples/upscale_scan.py $(ARGS)
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+test-gpu: $(VENV)/has-cuda$(CUDA)
+	$(BIN)/python -m pytest --gpu $(ARGS)
+
+test-tools: $(VENV)/has-dev
+	$(BIN)/python -m pytest -m tools $(ARGS)
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/has-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+benchmark: $(VENV)/has-benchmark
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/has-test: setup.cfg setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable '.[test]' $(PINS)
+	$(BIN)/chainer-deconv install-chainer
+	touch $@
+
+$(VENV)/has-%: $(VENV)/has-test
+	$(INSTALL) --editable '.[$*]' $(PINS)
+	touch $@
