@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 
@@ -18,4 +18,22 @@ class BuildWithStartupHook(build_py):
         (folder / "chainer_deconv.pth").write_text("import _chainer_deconv_hook\n")
 
 
-setup(cmdclass={"build_py": BuildWithStartupHook})
+SOURCES = Path("chainer_deconv/backends/native/src")
+
+native_core = Extension(
+    "chainer_deconv.backends.native._core",
+    sorted(map(str, SOURCES.glob("*.cpp"))),
+    depends=sorted(map(str, SOURCES.iterdir())),
+    extra_compile_args=[
+        "-std=c++17",
+        "-O3",
+        "-g0",
+        "-ffp-contract=fast",
+        "-fvisibility=hidden",
+        "-fno-wrapv",
+    ],
+    extra_link_args=["-pthread"],
+    optional=True,  # Without a compiler, the numpy back end serves.
+)
+
+setup(cmdclass={"build_py": BuildWithStartupHook}, ext_modules=[native_core])

@@ -1,7 +1,6 @@
 """The device under test: its clock, its memory and its ceilings."""
 
 import ctypes
-import gc
 import math
 import os
 import platform
@@ -70,7 +69,6 @@ class Machine:
 
     def peak_bytes(self, call: Callable[[], Any]) -> float:
         """The most memory that a call holds at once, its results included."""
-        gc.collect()
         if self.on_gpu:
             pool, before = self.xp.cuda.MemoryPool(), torch.cuda.memory_allocated()
             torch.cuda.reset_peak_memory_stats()

@@ -6,6 +6,7 @@ import sys
 from typing import NamedTuple
 
 BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
+SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
 
 forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
 
@@ -20,6 +21,11 @@ class Settings(NamedTuple):
     use_cudnn: bool = True
     tensor_core: str = "auto"
     workspace_limit: int | None = None
+    simd_level: str | None = None
+
+
+def simd_level() -> str | None:
+    return os.environ.get(SIMD_VARIABLE) or None
 
 
 def backend() -> str | None:
@@ -27,8 +33,10 @@ def backend() -> str | None:
 
 
 def current(on_gpu: bool) -> Settings:
+    if not on_gpu:
+        return Settings(backend(), simd_level=simd_level())
     # If the program has not imported Chainer, it has configured nothing there.
-    chainer = getattr(sys.modules.get("chainer"), "config", None) if on_gpu else None
+    chainer = getattr(sys.modules.get("chainer"), "config", None)
     if chainer is None:
         return Settings(backend())
     deterministic = bool(chainer.cudnn_deterministic)

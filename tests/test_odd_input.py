@@ -12,7 +12,7 @@ from reference import Layer, assert_close
 import chainer_deconv.functions as F
 from chainer_deconv import ops
 
-on_cpu = pytest.mark.parametrize("backend", ["numpy"], indirect=True)
+on_cpu = pytest.mark.parametrize("backend", ["native", "numpy"], indirect=True)
 
 
 @pytest.mark.parametrize("extra", list(itertools.product(range(-2, 3), (-1, 1))))

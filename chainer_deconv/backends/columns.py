@@ -7,6 +7,8 @@ with a row for each fine channel and tap.
 import itertools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from chainer_deconv import arrays
 from chainer_deconv.arrays import Array
 from chainer_deconv.backends.base import Candidate, Plan, Problem
@@ -32,6 +34,14 @@ def candidate(problem: Problem, block_bytes: int | None = None) -> Candidate:
         Pass.FILTER_GRADIENT: method.filter_gradient,
     }
     return Candidate("columns", lambda: plans[problem.which])
+
+
+def sum_channels(array: Array, out: Array) -> None:
+    # NumPy adds plainly, not pairwise, across samples, which loses digits in a large batch.
+    spatial = tuple(range(2, array.ndim))
+    if array.dtype.itemsize > 2 and array.flags.c_contiguous and spatial:
+        array, spatial = array.sum(spatial), ()
+    out[...] = array.sum((0, *spatial), dtype=np.promote_types(array.dtype, np.float64))
 
 
 class _Columns:

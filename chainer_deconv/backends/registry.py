@@ -21,6 +21,9 @@ _GPU_FIX = (
 
 # In order of preference.
 BACKENDS = {
+    "native": Entry(
+        "native.backend", False, "install a C++17 compiler, then reinstall this package"
+    ),
     "numpy": Entry("host", False, "reinstall NumPy"),
     "cudnn": Entry("cudnn.backend", True, _GPU_FIX),
     "cupy": Entry("cuda.backend", True, _GPU_FIX),

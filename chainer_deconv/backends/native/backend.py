@@ -1,0 +1,109 @@
+"""Offer the methods of the C++ core as candidates, and hand it arrays."""
+
+import functools
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from chainer_deconv import config
+from chainer_deconv.arguments import ArgumentError
+from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.backends import columns
+from chainer_deconv.backends.base import Candidate, Plan, Problem
+from chainer_deconv.backends.halves import assign
+from chainer_deconv.backends.native import direct, winograd
+from chainer_deconv.backends.native.blocking import Blueprint, Vectors
+from chainer_deconv.geometry import Pass
+
+if TYPE_CHECKING:
+    from chainer_deconv.backends.native import _core
+else:
+    try:
+        _core = importlib.import_module(f"{__package__}._core")
+    except ModuleNotFoundError:
+        raise ImportError("its C++ core was not compiled at install time") from None
+
+CYCLES_PER_THREAD = 150_000  # Less work than this is done before another thread would wake.
+MOST_THREADS = 64
+
+LEVELS = {name: (vector_bytes, panel) for name, vector_bytes, panel in _core.levels()}
+
+
+def describe() -> str:
+    return f"{_level(config.simd_level())} (of {', '.join(LEVELS)}), {allowed_threads()} threads"
+
+
+def allowed_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # OpenMP allows a list, for nested regions.
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min((int(asked) if asked.isdecimal() else 0) or cores or 1, MOST_THREADS)
+
+
+def candidates(problem: Problem, settings: config.Settings) -> list[Candidate]:
+    level, item_bytes = _level(settings.simd_level), problem.sum_dtype.itemsize
+    if not all(map(_is_native, problem.dtypes)):
+        return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
+    vector_bytes, panel = LEVELS[level]
+    lanes = vector_bytes // item_bytes
+    task = problem.which, problem.geometry, Vectors(item_bytes, lanes, panel * lanes)
+    blueprints = [direct.blueprint(*task), *winograd.blueprints(*task)]
+    return [
+        Candidate(f"{each.name} on {level}", functools.partial(_plan, problem, level, each))
+        for each in sorted(blueprints, key=lambda each: each.cycles)
+    ]
+
+
+def sum_channels(array: Array, out: Array) -> None:
+    if not _is_native(array.dtype):
+        return columns.sum_channels(array, out)
+    # A view, unless the cells are unevenly spaced.
+    rows, sums = _aligned(array).reshape(*array.shape[:2], -1), np.empty(len(out))
+    _core.sum_channels(_level(config.simd_level()), _threads(array.size / 2), rows, sums)
+    out[...] = sums
+
+
+def _plan(problem: Problem, level: str, blueprint: Blueprint) -> Plan:
+    which, dtype = problem.which, problem.sum_dtype
+    steps = tuple(
+        step for axis in problem.geometry.axes for step in (axis.stride, axis.dilate, axis.pad)
+    )
+    fixed = int(which), dtype.itemsize, steps, blueprint.method, blueprint.plan
+
+    def run(first: Array, second: Array, bias: Array | None, out: Array) -> None:
+        first, second, result = _aligned(first), _aligned(second), out
+        if which is Pass.FILTER_GRADIENT:
+            result = out if out.dtype == dtype else np.empty(out.shape, dtype)
+            arrays = first, second, result
+        else:
+            W = np.ascontiguousarray(second)
+            arrays = (first, out, W) if which is Pass.DECONVOLUTION else (out, first, W)
+        bias = None if bias is None else _aligned(np.ascontiguousarray(bias, dtype))
+        _core.run(level, _threads(blueprint.cycles), *fixed, *arrays, bias)
+        if result is not out:
+            assign(out, result)
+
+    return run
+
+
+def _threads(cycles: float) -> int:
+    useful = int(cycles / CYCLES_PER_THREAD)
+    return min(useful, allowed_threads()) if useful > 1 else 1
+
+
+def _level(asked: str | None) -> str:
+    if asked is not None and asked not in LEVELS:
+        raise ArgumentError(
+            f"{config.SIMD_VARIABLE}={asked!r}: this processor has {', '.join(LEVELS)}"
+        )
+    return asked or next(iter(LEVELS))
+
+
+def _is_native(dtype: Dtype) -> bool:
+    return dtype.char in "efd" and dtype.byteorder == "="
+
+
+def _aligned(array: Array) -> Array:
+    return array if array.flags.aligned else array.copy()

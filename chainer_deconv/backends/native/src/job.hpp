@@ -1,0 +1,125 @@
+// One pass over one set of arrays, as the methods see it. See geometry.py for the terms.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <vector>
+
+using Index = std::int64_t;
+using Indices = std::vector<Index>;
+
+enum class Pass { convolution, deconvolution, filter_gradient };
+
+struct Axis {
+  Index coarse, fine, kernel, stride, dilate, pad;
+};
+
+// Items are floats of 2, 4 or 8 bytes. Strides are in bytes.
+struct Array {
+  char* data;
+  int item;
+  Index channels;  // in one group
+  Index channel_stride;
+  Indices strides;  // one for each of the job's axes
+
+  char* channel(Index group, Index index) const {
+    return data + (group * channels + index) * channel_stride;
+  }
+};
+
+struct Job {
+  Pass pass;
+  Index groups;
+  std::vector<Axis> axes;  // The batch comes first, as an axis with a kernel of 1.
+  Array coarse, fine;
+  char* W;  // packed
+  int W_item;
+  Index taps;
+  const void* bias;  // of the type that is summed, or null
+  int threads;
+
+  const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
+  const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }
+
+  char* filter(Index group, Index coarse_channel, Index fine_channel) const {
+    const Index row = group * coarse.channels + coarse_channel;
+    return W + (row * fine.channels + fine_channel) * taps * W_item;
+  }
+};
+
+inline Index ceil_div(Index value, Index divisor) {
+  return value > 0 ? (value - 1) / divisor + 1 : value / divisor;
+}
+
+inline Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
+
+// For sizes of scratch memory: one that overflows cannot be allocated.
+inline Index times(Index left, Index right) {
+  Index result;
+  if (__builtin_mul_overflow(left, right, &result) || result >> 56) throw std::bad_alloc();
+  return result;
+}
+
+inline Index product(const Indices& sizes) {
+  Index result = 1;
+  for (Index size : sizes) result = times(result, size);
+  return result;
+}
+
+// The strides of a packed array whose innermost step is `unit`.
+inline Indices packed_strides(const Indices& sizes, Index unit = 1) {
+  Indices strides(sizes.size());
+  for (size_t i = sizes.size(); i-- > 0; unit = times(unit, sizes[i])) strides[i] = unit;
+  return strides;
+}
+
+inline Indices unravel(Index flat, const Indices& sizes) {
+  Indices index(sizes.size());
+  for (size_t i = sizes.size(); i-- > 0; flat /= sizes[i]) index[i] = flat % sizes[i];
+  return index;
+}
+
+// Adds an inner axis to a table: each entry becomes `count` entries, entry + offset(i).
+template <class Offset>
+void extend(Indices& table, Index count, Offset offset) {
+  const Index rows = table.size();
+  count = std::max<Index>(count, 0);
+  Indices inner(count), extended(times(rows, count));
+  for (Index i = 0; i < count; ++i) inner[i] = offset(i);
+  for (Index row = 0; row < rows; ++row)
+    for (Index i = 0; i < count; ++i) extended[row * count + i] = table[row] + inner[i];
+  table.swap(extended);
+}
+
+inline Indices multiples(Index count, Index step) {
+  Indices table{0};
+  extend(table, count, [&](Index i) { return i * step; });
+  return table;
+}
+
+// Uninitialised scratch memory, aligned to a cache line, that only grows.
+template <class T>
+class Buffer {
+ public:
+  T* reserve(Index count) {
+    if (count > count_) {
+      memory_.reset();
+      memory_.reset(new char[times(count, sizeof(T)) + 63]);
+      count_ = count;
+    }
+    return data();
+  }
+
+  T* zeros(Index count) { return static_cast<T*>(std::memset(reserve(count), 0, count * sizeof(T))); }
+
+  T* data() const {
+    return reinterpret_cast<T*>((reinterpret_cast<std::uintptr_t>(memory_.get()) + 63) & ~63);
+  }
+
+ private:
+  std::unique_ptr<char[]> memory_;
+  Index count_ = 0;
+};

@@ -1,0 +1,94 @@
+// The inner loops. simd.inc defines them once, and levels.cpp compiles them for each processor.
+// Steps and offsets count numbers of type T, except where an `item` size says that they are bytes.
+#pragma once
+
+#include "job.hpp"
+
+// c[c_rows[m] + n] (+)= sum over k of a[m * a_row + k * a_step] * b[b_rows[k] + n]
+template <class T>
+struct Product {
+  Index rows, columns, depth;  // columns: a multiple of the lanes
+  const T* a;
+  Index a_row, a_step;
+  const T* b;
+  const Index* b_rows;
+  T* c;
+  const Index* c_rows;
+  bool accumulate;
+};
+
+// c[m * c_row + n] += sum over i of a[m * a_row + i] * b[b_rows[n] + i]
+template <class T>
+struct Dots {
+  Index rows, columns, length;  // length: a multiple of the lanes
+  const T* a;
+  Index a_row;
+  const T* b;
+  const Index* b_rows;
+  T* c;
+  Index c_row;
+};
+
+constexpr int most_points = 8;  // inputs of a Transform
+
+// For each tile of each repeat: output row o (+)= sum over j of matrix[o][j] * input row j.
+template <class T>
+struct Transform {
+  struct Steps {
+    Index row, tile, repeat;
+  };
+  const T* matrix;
+  Index inputs, outputs;
+  Index repeats, tiles, length;  // length of a row: a multiple of the lanes
+  const T* in;
+  Steps in_steps;
+  T* out;
+  Steps out_steps;
+  Index first_overlap, overlap;  // leading output rows that are added to: in tile 0, in the others
+};
+
+// A run of cells in each of a few channels, and where each cell's vector of channels lies.
+template <class T>
+struct Lanes {
+  char* cells;
+  int item;
+  Index channel_stride, cell_stride;
+  Index channels, count;  // channels: at most the lanes
+  T* vectors;
+  const Index* places;
+};
+
+// A run of cells whose cell i lies at planes[(phase + i) % ways * pitch + (phase + i) / ways].
+template <class T>
+struct Phases {
+  char* cells;
+  int item;
+  Index cell_stride, count;
+  T* planes;
+  Index pitch, ways, phase;
+};
+
+template <class T>
+struct Kernels {
+  Index lanes;
+  Index panel;  // columns of a Product that one register tile covers
+  void (*multiply)(const Product<T>&);
+  void (*dots)(const Dots<T>&);
+  void (*transform)(const Transform<T>&);
+  void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
+  void (*from_lanes)(const Lanes<T>&, const T* bias, bool accumulate);
+  void (*split)(const Phases<T>&);
+  void (*merge)(const Phases<T>&, T bias);
+  void (*load)(const char* cells, int item, Index stride, Index count, T* to);
+  void (*store)(const T* from, Index count, char* cells, int item, Index stride);
+  double (*sum)(const char* cells, int item, Index stride, Index count);
+};
+
+struct Level {
+  const char* name;
+  const Kernels<float>* singles;
+  const Kernels<double>* doubles;
+};
+
+// Those that this processor can run, the fastest first.
+const std::vector<Level>& levels();

@@ -1,0 +1,127 @@
+// Register-tiled products. Each result is summed in the same order whatever tile it falls in.
+
+constexpr int most_tile_rows = 6, most_dot_rows = 4;
+
+// As many as leave registers for one row of the operands.
+constexpr int tile_vectors(int rows) { return std::min((registers - 1) / (rows + 1), 6); }
+
+// Cut the remaining rows into even tiles, as a last tile of one row would be slow.
+INLINE Index next_rows(Index remaining, Index most) {
+  return remaining >= 2 * most ? most : remaining > most ? (remaining + 1) / 2 : remaining;
+}
+
+template <class T, int rows, int vectors>
+void multiply_tiles(const Product<T>& p, Index row, Index column) {
+  constexpr int width = vectors * lanes<T>;
+  const Index a_row = p.a_row, a_step = p.a_step, *c_rows = p.c_rows + row;
+  for (; column + width <= p.columns; column += width) {
+    Vector<T> sums[rows][vectors];
+    UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < vectors; ++n)
+      sums[m][n] = p.accumulate ? get(p.c + c_rows[m] + column + n * lanes<T>) : Vector<T>{};
+    const T *a = p.a + row * a_row, *b = p.b + column;
+    _Pragma("GCC unroll 2") for (const Index *k = p.b_rows, *end = k + p.depth; k != end; ++k, a += a_step) {
+      Vector<T> right[vectors];
+      UNROLL for (int n = 0; n < vectors; ++n) right[n] = get(b + *k + n * lanes<T>);
+      UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < vectors; ++n)
+        sums[m][n] += a[m * a_row] * right[n];
+    }
+    T* const c = p.c + column;
+    UNROLL for (int m = 0; m < rows; ++m) {
+      T* const c_row = c + c_rows[m];
+      UNROLL for (int n = 0; n < vectors; ++n) put(c_row + n * lanes<T>, sums[m][n]);
+    }
+  }
+  if constexpr (vectors > 1)
+    if (column < p.columns) multiply_tiles<T, rows, vectors - 1>(p, row, column);
+}
+
+template <class T, int rows = most_tile_rows>
+INLINE void multiply_rows(const Product<T>& p, Index row, Index count) {
+  if (count == rows) multiply_tiles<T, rows, tile_vectors(rows)>(p, row, 0);
+  else if constexpr (rows > 1) multiply_rows<T, rows - 1>(p, row, count);
+}
+
+template <class T>
+void multiply(const Product<T>& p) {
+  for (Index row = 0, count; row < p.rows; row += count)
+    multiply_rows<T>(p, row, count = next_rows(p.rows - row, most_tile_rows));
+}
+
+template <class T, int rows, int columns>
+void dot_tiles(const Dots<T>& p, Index row, Index column) {
+  const T* const a = p.a + row * p.a_row;
+  for (; column + columns <= p.columns; column += columns) {
+    Vector<T> sums[rows][columns];
+    const T* b[columns];
+    UNROLL for (int n = 0; n < columns; ++n) {
+      b[n] = p.b + p.b_rows[column + n];
+      UNROLL for (int m = 0; m < rows; ++m) sums[m][n] = Vector<T>{};
+    }
+    for (Index i = 0; i < p.length; i += lanes<T>) {
+      Vector<T> right[columns];
+      UNROLL for (int n = 0; n < columns; ++n) right[n] = get(b[n] + i);
+      UNROLL for (int m = 0; m < rows; ++m) {
+        Vector<T> left = get(a + m * p.a_row + i);
+#ifdef __x86_64__
+        asm("" : "+v"(left));  // or GCC loads it again for each column
+#endif
+        UNROLL for (int n = 0; n < columns; ++n) sums[m][n] += left * right[n];
+      }
+    }
+    UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < columns; ++n)
+      p.c[(row + m) * p.c_row + column + n] += sum_of_lanes<T>(sums[m][n]);
+  }
+  if constexpr (columns > 1)
+    if (column < p.columns) dot_tiles<T, rows, columns - 1>(p, row, column);
+}
+
+template <class T, int rows = most_dot_rows>
+INLINE void dot_rows(const Dots<T>& p, Index row, Index count) {
+  if (count == rows) dot_tiles<T, rows, tile_vectors(rows)>(p, row, 0);
+  else if constexpr (rows > 1) dot_rows<T, rows - 1>(p, row, count);
+}
+
+template <class T>
+void dots(const Dots<T>& p) {
+  for (Index row = 0, count; row < p.rows; row += count)
+    dot_rows<T>(p, row, count = next_rows(p.rows - row, most_dot_rows));
+}
+
+// Does the tile's columns from `start` on, `vectors` at a time while they last.
+template <class T, int inputs, int vectors>
+INLINE void transform_tile(const Transform<T>& p, const T* in, T* out, Index overlap, Index start) {
+  for (; start + vectors * lanes<T> <= p.length; start += vectors * lanes<T>) {
+    Vector<T> held[inputs][vectors];
+    UNROLL for (int j = 0; j < inputs; ++j) UNROLL for (int n = 0; n < vectors; ++n)
+      held[j][n] = get(in + j * p.in_steps.row + start + n * lanes<T>);
+    T* to = out + start;
+    const T* factors = p.matrix;
+    for (Index o = 0; o < p.outputs; ++o, to += p.out_steps.row, factors += inputs) {
+      Vector<T> sums[vectors];
+      UNROLL for (int n = 0; n < vectors; ++n) sums[n] = factors[0] * held[0][n];
+      UNROLL for (int j = 1; j < inputs; ++j) UNROLL for (int n = 0; n < vectors; ++n)
+        sums[n] += factors[j] * held[j][n];
+      if (o < overlap) UNROLL for (int n = 0; n < vectors; ++n) sums[n] += get(to + n * lanes<T>);
+      UNROLL for (int n = 0; n < vectors; ++n) put(to + n * lanes<T>, sums[n]);
+    }
+  }
+  if constexpr (vectors > 1) transform_tile<T, inputs, vectors / 2>(p, in, out, overlap, start);
+}
+
+template <class T, int inputs>
+void transform_with(const Transform<T>& given) {
+  if (given.inputs < inputs) return transform_with<T, std::max(inputs - 1, 1)>(given);
+  const Transform<T> p = given;  // a copy that the stores cannot alias
+  constexpr int vectors = 4 * (inputs + 1) < registers ? 4 : 2 * (inputs + 1) < registers ? 2 : 1;
+  for (Index repeat = 0; repeat < p.repeats; ++repeat)
+    for (Index tile = 0; tile < p.tiles; ++tile)
+      transform_tile<T, inputs, vectors>(
+          p, p.in + repeat * p.in_steps.repeat + tile * p.in_steps.tile,
+          p.out + repeat * p.out_steps.repeat + tile * p.out_steps.tile,
+          tile ? p.overlap : p.first_overlap, 0);
+}
+
+template <class T>
+void transform(const Transform<T>& p) {
+  transform_with<T, most_points>(p);
+}

@@ -1,0 +1,105 @@
+// Vectors, in the notation that GCC and Clang compile for any processor.
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+template <class T>
+constexpr int lanes = vector_bytes / sizeof(T);
+
+template <class T>
+struct VectorOf {
+  typedef T aligned __attribute__((vector_size(vector_bytes)));
+  typedef T unaligned __attribute__((vector_size(vector_bytes), aligned(sizeof(T)), may_alias));
+};
+
+template <class T>
+using Vector = typename VectorOf<T>::aligned;
+
+template <class T>
+INLINE Vector<T> get(const T* from) {
+  return *reinterpret_cast<const typename VectorOf<T>::unaligned*>(from);
+}
+
+template <class T>
+INLINE void put(T* to, Vector<T> value) {
+  *reinterpret_cast<typename VectorOf<T>::unaligned*>(to) = value;
+}
+
+// Lane i of the result is lane Pattern::from(i, lanes) of `left` and `right` laid end to end.
+template <class Pattern, class V, int... lane>
+INLINE V shuffle(V left, V right, std::integer_sequence<int, lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(left, right, Pattern::from(lane, sizeof...(lane))...);
+#else
+  return __builtin_shuffle(left, right, decltype(left < right){Pattern::from(lane, sizeof...(lane))...});
+#endif
+}
+
+template <class Pattern, class V>
+INLINE V shuffle(V left, V right) {
+  return shuffle<Pattern>(left, right, std::make_integer_sequence<int, sizeof left / sizeof left[0]>());
+}
+
+template <int half>
+struct Zip {
+  static constexpr int from(int i, int n) { return half * n / 2 + i / 2 + i % 2 * n; }
+};
+
+template <int parity>
+struct Unzip {
+  static constexpr int from(int i, int) { return 2 * i + parity; }
+};
+
+// The even or the odd blocks of both vectors, in turns.
+template <int block, int parity>
+struct Blocks {
+  static constexpr int from(int i, int n) { return (i & ~block) + parity * block + (i & block ? n : 0); }
+};
+
+template <int block, class V, int count>
+INLINE void transpose_blocks(V (&rows)[count]) {
+  if constexpr (block > 0) {
+    UNROLL for (int i = 0; i < count; ++i) {
+      if (i & block) continue;
+      const V upper = rows[i], lower = rows[i | block];
+      rows[i] = shuffle<Blocks<block, 0>>(upper, lower);
+      rows[i | block] = shuffle<Blocks<block, 1>>(upper, lower);
+    }
+    transpose_blocks<block / 2>(rows);
+  }
+}
+
+template <class V, int count>
+INLINE void transpose(V (&rows)[count]) {
+  transpose_blocks<count / 2>(rows);
+}
+
+// From one vector for each phase to consecutive cells, or back.
+template <bool back, class V, int ways>
+INLINE void interleave(V (&rows)[ways]) {
+  if constexpr (ways == sizeof rows[0] / sizeof rows[0][0]) return transpose(rows);
+  UNROLL for (int round = 1; round < ways; round *= 2) {
+    V next[ways];
+    UNROLL for (int i = 0; i < ways / 2; ++i) {
+      if constexpr (back) {
+        next[i] = shuffle<Unzip<0>>(rows[2 * i], rows[2 * i + 1]);
+        next[i + ways / 2] = shuffle<Unzip<1>>(rows[2 * i], rows[2 * i + 1]);
+      } else {
+        next[2 * i] = shuffle<Zip<0>>(rows[i], rows[i + ways / 2]);
+        next[2 * i + 1] = shuffle<Zip<1>>(rows[i], rows[i + ways / 2]);
+      }
+    }
+    UNROLL for (int i = 0; i < ways; ++i) rows[i] = next[i];
+  }
+}
+
+template <int block, class V>
+INLINE V fold_blocks(V value) {
+  if constexpr (block == 0) return value;
+  else return fold_blocks<block / 2>(value + shuffle<Blocks<block, 1>>(value, value));
+}
+
+template <class T>
+INLINE T sum_of_lanes(Vector<T> value) {
+  return fold_blocks<lanes<T> / 2>(value)[0];
+}

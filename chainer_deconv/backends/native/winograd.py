@@ -1,0 +1,123 @@
+"""Plan the Winograd method of src/winograd.hpp."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_deconv.backends.native.blocking import Blueprint, Vectors, even, fit_box
+from chainer_deconv.backends.native.transforms import transforms
+from chainer_deconv.geometry import Geometry, Pass
+from chainer_deconv.phases import ceil_div
+
+MOST_POINTS = 8  # on one axis
+MOST_ERROR_GROWTH = 9  # keeps float32's relative error under 1e-5
+BOX_BYTES = 6 << 20  # for the spectra of one box
+ROUND_BYTES = 24 << 20  # for all that are kept at a time
+TILES = 64  # in a box: enough to pay for transforming W
+
+
+class _Line(NamedTuple):
+    """One axis, in cells of the stride phases."""
+
+    cells: int
+    taps: int
+    overlap: int  # between a deconvolution's boxes
+
+
+def blueprints(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Blueprint]:
+    """One for each sensible size of tile."""
+    lines = [_Line(geometry.batch, 1, 0)]
+    for axis in geometry.axes:
+        taps = ceil_div(axis.kernel, axis.stride)
+        if axis.dilate > 1 or axis.stride > axis.kernel or taps > MOST_POINTS:
+            return
+        if which is Pass.DECONVOLUTION:
+            cells = max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - (taps - 1))
+            lines.append(_Line(cells, taps, taps - 1))
+        else:
+            lines.append(_Line(axis.coarse, taps, 0))
+    sizes = [tuple(_best_tile(line, points) for line in lines) for points in (1, 4, 5, 6, 8)]
+    for tiles in dict.fromkeys(sizes):
+        found = [transforms(tile, line.taps) for tile, line in zip(tiles, lines, strict=True)]
+        if math.prod(each.error_growth for each in found) <= MOST_ERROR_GROWTH:
+            matrices = np.concatenate([each.values for each in found])
+            yield from _blueprint(which, geometry, vectors, lines, tiles, matrices)
+
+
+def _best_tile(line: _Line, most_points: int) -> int:
+    tiles = range(1, max(most_points - line.taps + 1, 1) + 1) if line.taps > 1 else [1]
+    return min(tiles, key=lambda tile: ceil_div(line.cells, tile) * (tile + line.taps - 1))
+
+
+def _blueprint(
+    which: Pass,
+    geometry: Geometry,
+    vectors: Vectors,
+    lines: Sequence[_Line],
+    tiles: tuple[int, ...],
+    matrices: object,
+) -> Iterator[Blueprint]:
+    lanes, is_gradient = vectors.lanes, which is Pass.FILTER_GRADIENT
+    phases = math.prod(axis.stride for axis in geometry.axes)
+    points = math.prod(tile + line.taps - 1 for tile, line in zip(tiles, lines, strict=True))
+    taps = math.prod(line.taps for line in lines)
+
+    # A strip is as wide as a panel of W, or as near to that as whole vectors in every phase get.
+    width = max(vectors.panel, 128 // vectors.item_bytes)
+    coarse_strip = even(
+        geometry.coarse_channels, width, lanes if geometry.coarse_channels <= lanes else 2 * lanes
+    )
+    fine_strip = even(
+        geometry.fine_channels,
+        ceil_div(width, phases * lanes) * lanes,
+        lanes if phases % 2 == 0 or geometry.fine_channels <= lanes else 2 * lanes,
+    )
+    coarse = (ceil_div(geometry.coarse_channels, coarse_strip), coarse_strip)
+    fine = (ceil_div(geometry.fine_channels, fine_strip), fine_strip * phases)
+    (down_strips, down_width), (across_strips, across_width) = (
+        (fine, coarse) if which is Pass.CONVOLUTION else (coarse, fine)
+    )
+    per_block = even(down_strips, (48 if is_gradient else 128) // down_width)
+    down, across = down_strips * down_width, across_strips * across_width
+
+    kept = down + (across if is_gradient else across_width) + 2 * max(down_width, across_width)
+    tile_bytes = points * kept * vectors.item_bytes
+    room = min(TILES, BOX_BYTES // tile_bytes)
+    counts = [ceil_div(line.cells, tile) for tile, line in zip(tiles, lines, strict=True)]
+    reluctance = [line.taps / tile for tile, line in zip(tiles, lines, strict=True)]
+    reluctance[-1] *= 8  # Long rows are cheap to move.
+    box = fit_box(counts, [0] * len(lines), reluctance, max(room, 1))
+    boxes, total_tiles = 1, 1
+    for axis, (tile, line) in enumerate(zip(tiles, lines, strict=True)):
+        box[axis], pieces, all_tiles = _with_overlap(line, tile, box[axis])
+        boxes, total_tiles = boxes * pieces, total_tiles * all_tiles
+    box_bytes = math.prod(box) * tile_bytes
+    if box_bytes > 2 * BOX_BYTES or taps * per_block * down_width * across_width > 1 << 19:
+        return
+    per_round = ROUND_BYTES // box_bytes
+    if is_gradient:
+        per_round = even(boxes, min(per_round, 4))
+
+    passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
+    transformed = sum(tile > 1 for tile in tiles)
+    cycles = points * total_tiles * down * across * 0.56 / lanes
+    cycles += points * total_tiles * (down + across) * (0.3 + (transformed + 1) * 2.5 / lanes)
+    cycles += (
+        passes_over_W * down * across * (0.8 * taps + (points * 3 / lanes if transformed else 0))
+    )
+    cycles += boxes * (down_strips + across_strips) * 8000
+    name = "winograd " + "x".join(map(str, tiles[1:]))
+    plan = (tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round), matrices)
+    yield Blueprint(name.strip(), "winograd", plan, cycles * geometry.groups)
+
+
+def _with_overlap(line: _Line, tile: int, most: int) -> tuple[int, int, int]:
+    """On one axis: the tiles in a box, the boxes, and the tiles in all of them."""
+    if most * tile >= line.cells:
+        return most, 1, most
+    most = max(most, 2 * line.overlap // tile + 1)
+    boxes = max(ceil_div(line.cells - line.overlap, most * tile - line.overlap), 1)
+    covered = line.cells + (boxes - 1) * line.overlap
+    return ceil_div(covered, boxes * tile), boxes, ceil_div(covered, tile)
