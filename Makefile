@@ -8,7 +8,7 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-3d test test-gpu test-tools lint docs benchmark
+.PHONY: demo demo-3d test test-gpu test-tools test-sanitized lint docs benchmark
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
@@ -25,6 +25,9 @@ test-gpu: $(VENV)/has-cuda$(CUDA)
 test-tools: $(VENV)/has-dev
 	$(BIN)/python -m pytest -m tools $(ARGS)
 
+test-sanitized: $(VENV)/has-test
+	.ci/sanitize $(abspath $(BIN))/python
+
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -37,7 +40,7 @@ docs: $(VENV)/has-dev
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(VENV)/has-test: setup.cfg setup.py
+$(VENV)/has-test: setup.cfg setup.py $(wildcard chainer_deconv/backends/native/src/*)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[test]' $(PINS)
 	$(BIN)/chainer-deconv install-chainer

@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
     )
     add("--sweep", type=int, metavar="COUNT", help="time random layers instead of the listed ones")
+    add("--tiny", action="store_true", help="time one tiny layer instead, for the overhead")
     add("--seed", type=int, default=0, help="of the sweep")
     add("--batch-factor", type=int, default=1, help="multiply every batch size")
     add("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:])
@@ -36,6 +37,8 @@ def main() -> None:
     arguments = parse_arguments()
     if arguments.sweep:
         chosen = layers.sweep(arguments.sweep, arguments.seed, arguments.gpu)
+    elif arguments.tiny:
+        chosen = [layers.TINY]
     else:
         chosen = layers.listed(arguments.gpu)
         chosen = [layer for layer in chosen if layer.name in (arguments.layers or [layer.name])]
@@ -43,7 +46,7 @@ def main() -> None:
         dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
     ]
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
-    stem = "-".join(filter(None, [*stem, arguments.sweep and "sweep"]))
+    stem = "-".join(filter(None, [*stem, arguments.sweep and "sweep", arguments.tiny and "tiny"]))
     arguments.out.mkdir(parents=True, exist_ok=True)
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
@@ -61,9 +64,10 @@ def main() -> None:
             )
             print(report.line(records[-1]), flush=True)
         print(report.rst_table(report.summary(records)), flush=True)
-        (arguments.out / f"{stem}-{precision}.txt").write_text(report.tables(records, heading))
+        text = report.tables(records, heading, least=5 if arguments.sweep else None)
+        (arguments.out / f"{stem}-{precision}.txt").write_text(text)
         (arguments.out / f"{stem}.json").write_text(json.dumps(runs, indent=1))
-    if PYTORCH in arguments.peers and not arguments.sweep:
+    if PYTORCH in arguments.peers and not (arguments.sweep or arguments.tiny):
         report.chart(runs, machine.describe(), arguments.out / f"{stem}.png")
 
 

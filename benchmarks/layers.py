@@ -41,6 +41,9 @@ class Layer:
         return sum(map(math.prod, self.shapes))
 
 
+TINY = Layer("tiny", 1, 4, 4, [4, 4], [3, 3], [1, 1], [0, 0], 1)  # all overhead
+
+
 def listed(on_gpu: bool) -> list[Layer]:
     layers = []
     for entry in json.loads(Path(__file__).with_suffix(".json").read_text()):

@@ -26,8 +26,9 @@ def measure(
     for mode, backward in MODES.items():
         made = {name: CONTENDERS[name](layer, tensors, backward, machine) for name in names}
         calls = {name: call for name, call in made.items() if call}
+        differences = _differences(calls, layer, machine)
         record[mode] = {
-            "difference": _differences(calls, layer, machine),
+            "difference": differences,
             "seconds": _times(calls, machine, rounds),
             "bytes": {name: machine.peak_bytes(call) for name, call in calls.items()},
             "floor": max(
@@ -48,7 +49,9 @@ def _traffic(tensors: contenders.Tensors, backward: bool) -> int:
 
 def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict[str, float]:
     def results(call: Call) -> list[torch.Tensor]:
-        return [torch.from_dlpack(result).flatten().double() for result in call()]
+        found = [torch.from_dlpack(result).flatten().double() for result in call()]
+        machine.release()  # PyTorch's search for a plan leaves it holding all the GPU's memory.
+        return found
 
     ours = results(calls[OURS])
     differences = {}

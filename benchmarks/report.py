@@ -31,7 +31,7 @@ def line(record: dict[str, Any]) -> str:
 
 
 def summary(records: Records) -> list[list[str]]:
-    rows = [["speed-up over", *(f"{mode}: mean (least)" for mode in MODES)]]
+    rows = [["speed-up over", *(f"{mode}: mean (least; losses)" for mode in MODES)]]
     for peer in (*list(CONTENDERS)[1:], BEST):
         columns = [list(filter(None, (speed_up(r[mode], peer) for r in records))) for mode in MODES]
         if any(columns):
@@ -39,13 +39,16 @@ def summary(records: Records) -> list[list[str]]:
     return rows
 
 
-def tables(records: Records, heading: str) -> str:
-    """reStructuredText."""
+def tables(records: Records, heading: str, least: int | None = None) -> str:
+    """reStructuredText, on every layer or on the `least` speed-ups over PyTorch."""
     parts = [heading, rst_table(summary(records))]
     for mode in MODES:
         names = [n for n in CONTENDERS if any(n in r[mode]["seconds"] for r in records)]
         rows = [[mode, *names, "floor", f"over {PYTORCH}", "times the floor"]]
-        for record in records:
+        by_speed_up = sorted(
+            records, key=lambda r, mode=mode: speed_up(r[mode], PYTORCH) or math.inf
+        )
+        for record in by_speed_up[:least] if least else records:
             result = record[mode]
             rows.append(
                 [
@@ -99,7 +102,10 @@ def _cell(result: dict[str, Any], name: str) -> str:
 
 def _mean_and_least(ratios: Iterable[float]) -> str:
     ratios = list(ratios)
-    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else "n/a"
+    if not ratios:
+        return "n/a"
+    losses = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
+    return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f}; {losses})"
 
 
 def _number(value: float | None) -> str:

@@ -1,6 +1,7 @@
 """Install the package as users do, into fresh environments."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,15 @@ def test_wheel_then_chainer(dist, run, installer):
 def test_sdist(dist, run):
     run("pip", "install", *dist.glob("*.tar.gz"))
     assert run("python", "-c", USE_OPS) == "4.0\n"
+    assert re.search("native +working", run("chainer-deconv", "doctor"))
+
+
+def test_sdist_without_a_compiler(dist, run):
+    run("pip", "install", *dist.glob("*.tar.gz"), CC="no-compiler", CXX="no-compiler")
+    assert run("python", "-c", USE_OPS) == "4.0\n"
+    report = run("chainer-deconv", "doctor")
+    assert re.search(r"native +not working: .*not compiled.*install a C\+\+17 compiler", report)
+    assert re.search("numpy +working", report)
 
 
 def test_git_url(run):

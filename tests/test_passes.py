@@ -4,54 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
-from layers import TABLE, check_layer, random_layer
-from reference import assert_close
+from layers import TABLE, check_candidates, check_layer, random_layer
 
 from chainer_deconv import ops
-from chainer_deconv.arguments import parse_options
 from chainer_deconv.backends import columns, registry
-from chainer_deconv.backends.base import Problem, Refusal
 from chainer_deconv.config import Settings
-from chainer_deconv.geometry import Pass, deconvolution_geometry
 
 DTYPES = ["float16", "float32", "float64"]
 SEEDS = range(60)
-
-
-def check_candidates(backend, layer, dtype, candidates_for):
-    """Run all that build, into poisoned outputs. Returns how many ran for each pass."""
-    x, W, b, y = layer.arrays(dtype)
-    options = parse_options(len(layer.size), **layer.options)
-    geometry = deconvolution_geometry(x.shape, W.shape, None, options)
-    x_bias = np.linspace(-1, 1, layer.c_in).astype(dtype)
-    counts = []
-    for which, operands, expected in (
-        (Pass.DECONVOLUTION, (x, W, b), reference.deconvolution(layer, x, W, b)),
-        (Pass.CONVOLUTION, (y, W, x_bias), reference.convolution(layer, y, W, x_bias)),
-        (Pass.FILTER_GRADIENT, (x, y, None), reference.filter_gradient(layer, x, y)),
-    ):
-        dtypes = (np.dtype(dtype),) * (3 if operands[2] is None else 4)
-        counts.append(0)
-        for name, plan in plans(candidates_for, Problem(which, geometry, dtypes, backend.device)):
-            print(which.title, name)  # shown on failure
-            out = backend.xp.full(expected.shape, np.nan, dtype)
-            plan(*backend.send(*operands), out)
-            assert_close(out, expected)
-            counts[-1] += 1
-    return counts
-
-
-def plans(candidates_for, problem):
-    try:
-        candidates = candidates_for(problem)
-    except Refusal:
-        return
-    for candidate in candidates:
-        try:
-            yield candidate.name, candidate.build()
-        except Refusal:
-            continue
 
 
 def offered_by(backend):

@@ -13,7 +13,7 @@ from chainer_deconv.arrays import Array, Dtype
 from chainer_deconv.backends import columns
 from chainer_deconv.backends.base import Candidate, Plan, Problem
 from chainer_deconv.backends.halves import assign
-from chainer_deconv.backends.native import direct, winograd
+from chainer_deconv.backends.native import direct, matrix, winograd
 from chainer_deconv.backends.native.blocking import Blueprint, Vectors
 from chainer_deconv.geometry import Pass
 
@@ -27,6 +27,7 @@ else:
 
 CYCLES_PER_THREAD = 150_000  # Less work than this is done before another thread would wake.
 MOST_THREADS = 64
+THREAD_SCRATCH_BYTES = 32 << 20  # for all threads together
 
 LEVELS = {name: (vector_bytes, panel) for name, vector_bytes, panel in _core.levels()}
 
@@ -49,7 +50,9 @@ def candidates(problem: Problem, settings: config.Settings) -> list[Candidate]:
     vector_bytes, panel = LEVELS[level]
     lanes = vector_bytes // item_bytes
     task = problem.which, problem.geometry, Vectors(item_bytes, lanes, panel * lanes)
-    blueprints = [direct.blueprint(*task), *winograd.blueprints(*task)]
+    blueprints = [
+        each for method in (direct, winograd, matrix) for each in method.blueprints(*task)
+    ]
     return [
         Candidate(f"{each.name} on {level}", functools.partial(_plan, problem, level, each))
         for each in sorted(blueprints, key=lambda each: each.cycles)
@@ -71,17 +74,21 @@ def _plan(problem: Problem, level: str, blueprint: Blueprint) -> Plan:
         step for axis in problem.geometry.axes for step in (axis.stride, axis.dilate, axis.pad)
     )
     fixed = int(which), dtype.itemsize, steps, blueprint.method, blueprint.plan
+    most_threads = max(THREAD_SCRATCH_BYTES // blueprint.thread_bytes, 1)
+    # The core converts the other arrays as it goes. These must be packed and of the sums' type.
+    exact = set(Pass.FILTER_GRADIENT.operands if blueprint.method == "matrix" else ())
+    exact |= {which} & {Pass.FILTER_GRADIENT}
 
     def run(first: Array, second: Array, bias: Array | None, out: Array) -> None:
-        first, second, result = _aligned(first), _aligned(second), out
-        if which is Pass.FILTER_GRADIENT:
-            result = out if out.dtype == dtype else np.empty(out.shape, dtype)
-            arrays = first, second, result
-        else:
-            W = np.ascontiguousarray(second)
-            arrays = (first, out, W) if which is Pass.DECONVOLUTION else (out, first, W)
+        result = np.empty(out.shape, dtype) if which in exact and out.dtype != dtype else out
+        given: dict[int, Array] = {which: result}
+        for role, array in zip(which.operands, (first, second), strict=True):
+            if role in exact or role is Pass.FILTER_GRADIENT:
+                array = np.ascontiguousarray(array, dtype if role in exact else None)
+            given[role] = _aligned(array)
         bias = None if bias is None else _aligned(np.ascontiguousarray(bias, dtype))
-        _core.run(level, _threads(blueprint.cycles), *fixed, *arrays, bias)
+        threads = min(_threads(blueprint.cycles), most_threads)
+        _core.run(level, threads, *fixed, given[0], given[1], given[2], bias)
         if result is not out:
             assign(out, result)
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from chainer_deconv.phases import ceil_div
 
+PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
+
 
 class Vectors(NamedTuple):
     """The processor, as planning sees it for one type of number."""
@@ -20,6 +22,7 @@ class Blueprint(NamedTuple):
     method: str
     plan: tuple[Any, ...]  # as module.cpp reads it
     cycles: float  # an estimate for one core, good enough to choose by
+    thread_bytes: int  # of scratch for each thread
 
 
 def even(size: int, most: int, unit: int = 1) -> int:

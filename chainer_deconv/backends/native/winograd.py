@@ -6,15 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainer_deconv.backends.native.blocking import Blueprint, Vectors, even, fit_box
+from chainer_deconv.backends.native.blocking import (
+    PARTIAL_SUM_BYTES,
+    Blueprint,
+    Vectors,
+    even,
+    fit_box,
+)
 from chainer_deconv.backends.native.transforms import transforms
 from chainer_deconv.geometry import Geometry, Pass
 from chainer_deconv.phases import ceil_div
 
 MOST_POINTS = 8  # on one axis
-MOST_ERROR_GROWTH = 9  # keeps float32's relative error under 1e-5
+MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
 BOX_BYTES = 6 << 20  # for the spectra of one box
-ROUND_BYTES = 24 << 20  # for all that are kept at a time
+ROUND_BYTES = 20 << 20  # for all that are kept at a time
 TILES = 64  # in a box: enough to pay for transforming W
 
 
@@ -38,7 +44,11 @@ def blueprints(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Bl
             lines.append(_Line(cells, taps, taps - 1))
         else:
             lines.append(_Line(axis.coarse, taps, 0))
-    sizes = [tuple(_best_tile(line, points) for line in lines) for points in (1, 4, 5, 6, 8)]
+    # Two large tiles would lose too many digits, but one beside smaller ones need not.
+    sizes = [
+        tuple(_best_tile(line, last if line is lines[-1] else other) for line in lines)
+        for other, last in ((1, 1), (4, 4), (5, 5), (6, 6), (1, MOST_POINTS))
+    ]
     for tiles in dict.fromkeys(sizes):
         found = [transforms(tile, line.taps) for tile, line in zip(tiles, lines, strict=True)]
         if math.prod(each.error_growth for each in found) <= MOST_ERROR_GROWTH:
@@ -64,16 +74,8 @@ def _blueprint(
     points = math.prod(tile + line.taps - 1 for tile, line in zip(tiles, lines, strict=True))
     taps = math.prod(line.taps for line in lines)
 
-    # A strip is as wide as a panel of W, or as near to that as whole vectors in every phase get.
-    width = max(vectors.panel, 128 // vectors.item_bytes)
-    coarse_strip = even(
-        geometry.coarse_channels, width, lanes if geometry.coarse_channels <= lanes else 2 * lanes
-    )
-    fine_strip = even(
-        geometry.fine_channels,
-        ceil_div(width, phases * lanes) * lanes,
-        lanes if phases % 2 == 0 or geometry.fine_channels <= lanes else 2 * lanes,
-    )
+    coarse_strip = _strip(geometry.coarse_channels, 1, vectors)
+    fine_strip = _strip(geometry.fine_channels, phases, vectors)
     coarse = (ceil_div(geometry.coarse_channels, coarse_strip), coarse_strip)
     fine = (ceil_div(geometry.fine_channels, fine_strip), fine_strip * phases)
     (down_strips, down_width), (across_strips, across_width) = (
@@ -96,21 +98,44 @@ def _blueprint(
     box_bytes = math.prod(box) * tile_bytes
     if box_bytes > 2 * BOX_BYTES or taps * per_block * down_width * across_width > 1 << 19:
         return
-    per_round = ROUND_BYTES // box_bytes
+    per_round, parts = ROUND_BYTES // box_bytes, 1
+    panel_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
+    thread_bytes = panel_bytes + 3 * box_bytes * max(down_width, across_width) // kept
     if is_gradient:
-        per_round = even(boxes, min(per_round, 4))
+        copies = PARTIAL_SUM_BYTES // (geometry.groups * down * across * taps * vectors.item_bytes)
+        if min(boxes // 2, copies) >= 8 and box_bytes <= 2 << 20:
+            per_round, parts, thread_bytes = 2, min(copies, 32), thread_bytes + 2 * box_bytes
+        else:
+            per_round = even(boxes, min(per_round, 4))
 
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
     transformed = sum(tile > 1 for tile in tiles)
     cycles = points * total_tiles * down * across * 0.56 / lanes
-    cycles += points * total_tiles * (down + across) * (0.3 + (transformed + 1) * 2.5 / lanes)
     cycles += (
-        passes_over_W * down * across * (0.8 * taps + (points * 3 / lanes if transformed else 0))
+        points
+        * total_tiles
+        * (down + across)
+        * ((0.7 if is_gradient else 0.4) + (transformed + 1) * 2.5 / lanes)
+    )
+    cycles += (
+        passes_over_W
+        * down
+        * across
+        * (1.2 * taps + (points * 4 / lanes if transformed else 0) + points * 1.5 / lanes)
     )
     cycles += boxes * (down_strips + across_strips) * 8000
     name = "winograd " + "x".join(map(str, tiles[1:]))
-    plan = (tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round), matrices)
-    yield Blueprint(name.strip(), "winograd", plan, cycles * geometry.groups)
+    plan = (tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round, parts), matrices)
+    yield Blueprint(name.strip(), "winograd", plan, cycles * geometry.groups, thread_bytes)
+
+
+def _strip(channels: int, phases: int, vectors: Vectors) -> int:
+    """Channels that, in all their phases, are about as wide as a panel of W and pad little."""
+    lanes, width = vectors.lanes, max(vectors.panel, 128 // vectors.item_bytes)
+    unit = lanes if phases % 2 == 0 or channels <= lanes else 2 * lanes
+    usual = ceil_div(width, phases * unit) * unit
+    choices = [even(channels, usual, unit), even(channels, usual * 3 // 2, unit)]
+    return min(choices, key=lambda strip: ceil_div(channels, strip) * strip)
 
 
 def _with_overlap(line: _Line, tile: int, most: int) -> tuple[int, int, int]:

@@ -3,28 +3,34 @@
 
 #include <map>
 
+#include "partial_sums.hpp"
 #include "planes.hpp"
 #include "team.hpp"
 
 // As chosen by direct.py.
 struct DirectPlan {
-  Indices box, unfolded;               // for each axis
-  Index source_chunk, target_chunk;    // channels that are in the cache at a time
-  Index parts;                         // of the boxes, each with its own sum of the filter gradient
+  Indices box, unfolded;             // for each axis
+  Index source_chunk, target_chunk;  // channels that are in the cache at a time
+  Index parts;                       // of the boxes, each with its own sum of the filter gradient
 };
 
 template <class T>
 class Direct {
  public:
   Direct(const Job& job, const DirectPlan& plan, const Kernels<T>& kernels)
-      : job_(job), kernels_(kernels), planes_(job, plan.box, plan.unfolded, kernels.lanes),
-        source_(job.source()), target_(job.target()),
+      : job_(job),
+        kernels_(kernels),
+        planes_(job, plan.box, plan.unfolded, kernels.lanes, sizeof(T)),
+        source_(job.source()),
+        target_(job.target()),
         source_chunk_(std::min(plan.source_chunk, source_.channels)),
         target_chunk_(std::min(plan.target_chunk, target_.channels)),
         source_step_(times(planes_.source_planes, planes_.pitch)),
         target_step_(times(planes_.target_planes, planes_.pitch)),
-        boxes_(product(planes_.boxes)), parts_(std::min(plan.parts, boxes_)),
-        team_(job.threads), scratch_(team_.size()) {}
+        boxes_(product(planes_.boxes)),
+        parts_(std::min(plan.parts, boxes_)),
+        team_(job.threads),
+        scratch_(team_.size()) {}
 
   void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
 
@@ -52,7 +58,8 @@ class Direct {
     const Index shares = std::min(wanted, units);
     team_.run(boxes_ * shares, [&](Index item, int member) {
       const Planes::Box box = planes_.box_at(item / shares);
-      const Runs reads = planes_.runs(box, source_, true), writes = planes_.runs(box, target_, false);
+      const Runs reads = planes_.runs(box, source_, true),
+                 writes = planes_.runs(box, target_, false);
       T* const source = scratch_[member].source.zeros(times(source_chunk_, source_step_));
       T* const target = scratch_[member].target.reserve(times(target_chunk_, target_step_));
       const Index share = item % shares, begin = units * share / shares;
@@ -64,8 +71,14 @@ class Direct {
           const Index depth = std::min(source_chunk_, source_.channels - from);
           if (!is_packed) pack(source_, group, from, depth, reads, source, source_step_);
           for (const Family& family : families) {
-            const T* weights = family.weights + from * family.taps_per_plane + (group * target_.channels + first) * family.planes * family.weights_row;
-            multiply({count * family.planes, box.length, depth * family.taps_per_plane, weights, family.weights_row, 1, source, family.source_rows.data(), target, family.target_rows.data(), from > 0});
+            const T* weights =
+                family.weights + from * family.taps_per_plane +
+                (group * target_.channels + first) * family.planes * family.weights_row;
+            multiply_in_slabs(kernels_,
+                              {count * family.planes, box.length, depth * family.taps_per_plane,
+                               weights, family.weights_row, 1, source, family.source_rows.data(),
+                               target, family.target_rows.data(), from > 0},
+                              depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
           }
         }
         unpack(group, first, count, writes, target);
@@ -73,70 +86,76 @@ class Direct {
     });
   }
 
-  // In slabs of columns, so that the source stays in the first-level cache for all the rows.
-  void multiply(Product<T> whole) const {
-    const Index unit = 3 * kernels_.panel;
-    const Index fitting = slab_bytes / Index(sizeof(T)) / (source_chunk_ * planes_.source_planes);
-    const Index slab = std::max(fitting / unit, Index(1)) * unit;
-    for (Index left = whole.columns; left > 0; left -= whole.columns, whole.b += whole.columns, whole.c += whole.columns) {
-      whole.columns = left < slab + unit ? left : slab;
-      kernels_.multiply(whole);
-    }
-  }
-
   void filter_gradient() {
-    const Index row = source_.channels * job_.taps, size = job_.groups * target_.channels * row;
-    T* const result = reinterpret_cast<T*>(job_.W);
-    Buffer<T> others;
-    others.reserve(times(parts_ - 1, size));
+    const Index row = source_.channels * job_.taps;
+    const PartialSums<T> partial(job_, parts_);
     Indices source_rows = multiples(source_chunk_, source_step_);
     extend(source_rows, job_.taps, [&](Index tap) { return planes_.tap_source[tap]; });
-    const Indices counts{parts_, job_.groups, ceil_div(target_.channels, target_chunk_), ceil_div(source_.channels, source_chunk_)};
-    team_.run(product(counts), [&](Index item, int member) {
-      const Indices at = unravel(item, counts);
-      const Index part = at[0], group = at[1], first = at[2] * target_chunk_, from = at[3] * source_chunk_;
+    // Groups share an item, and so the listing of a box's runs, as far as that leaves enough items.
+    const Index chunks = ceil_div(source_.channels, source_chunk_),
+                units = ceil_div(target_.channels, target_chunk_) * chunks;
+    const Index shares = std::min(job_.groups, ceil_div(6 * team_.size(), parts_ * units));
+    team_.run(parts_ * units * shares, [&](Index item, int member) {
+      const Index share = item % shares, unit = item / shares % units, part = item / shares / units;
+      const Index first = unit / chunks * target_chunk_, from = unit % chunks * source_chunk_;
       const Index count = std::min(target_chunk_, target_.channels - first);
       const Index depth = std::min(source_chunk_, source_.channels - from);
-      T* const sums = (part ? others.data() + (part - 1) * size : result) + (group * target_.channels + first) * row + from * job_.taps;
-      for (Index i = 0; i < count; ++i) std::fill_n(sums + i * row, depth * job_.taps, T(0));
-      for (Index number = boxes_ * part / parts_; number < boxes_ * (part + 1) / parts_; ++number) {
+      const Index begin = boxes_ * part / parts_;
+      for (Index number = begin; number < boxes_ * (part + 1) / parts_; ++number) {
         const Planes::Box box = planes_.box_at(number);
+        const Runs sources = planes_.runs(box, source_, true),
+                   targets = planes_.runs(box, target_, false);
         T* const source = scratch_[member].source.zeros(times(depth, source_step_));
         T* const target = scratch_[member].target.zeros(times(count, target_step_));
-        pack(source_, group, from, depth, planes_.runs(box, source_, true), source, source_step_);
-        pack(target_, group, first, count, planes_.runs(box, target_, false), target, target_step_);
-        kernels_.dots({count, depth * job_.taps, box.length, target, target_step_, source, source_rows.data(), sums, row});
+        for (Index group = job_.groups * share / shares; group < job_.groups * (share + 1) / shares;
+             ++group) {
+          T* const sums =
+              partial[part] + (group * target_.channels + first) * row + from * job_.taps;
+          for (Index i = 0; number == begin && i < count; ++i)
+            std::fill_n(sums + i * row, depth * job_.taps, T(0));
+          pack(source_, group, from, depth, sources, source, source_step_);
+          pack(target_, group, first, count, targets, target, target_step_);
+          kernels_.dots({count, depth * job_.taps, box.length, target, target_step_, source,
+                         source_rows.data(), sums, row});
+        }
       }
     });
-    const Index piece = 4096;
-    team_.run(parts_ > 1 ? ceil_div(size, piece) : 0, [&](Index item, int) {
-      for (Index part = 0; part < parts_ - 1; ++part)
-        for (Index i = item * piece; i < std::min((item + 1) * piece, size); ++i) result[i] += others.data()[part * size + i];
-    });
+    partial.add_up(team_);
   }
 
-  void pack(const Array& array, Index group, Index first, Index count, const Runs& runs, T* planes, Index step) const {
+  void pack(const Array& array, Index group, Index first, Index count, const Runs& runs, T* planes,
+            Index step) const {
     for (Index i = 0; i < count; ++i) {
       char* const channel = array.channel(group, first + i);
-      for (const Runs::Run& run : runs.runs)
-        kernels_.split({channel + run.bytes, array.item, runs.cell_stride, run.count, planes + i * step + run.place, planes_.pitch, runs.ways, run.phase});
+      for (const Runs::Cell& cell : runs.cells)
+        planes[i * step + cell.place] = *reinterpret_cast<const T*>(channel + cell.bytes);
+      for (const Runs::Run& run : runs.runs) {
+        if (i + 1 < count)
+          prefetch(channel + array.channel_stride + run.bytes, run.count * runs.cell_stride);
+        kernels_.split({channel + run.bytes, array.item, runs.cell_stride, run.count,
+                        planes + i * step + run.place, planes_.pitch, runs.ways, run.phase});
+      }
     }
   }
 
   void unpack(Index group, Index first, Index count, const Runs& runs, T* planes) const {
     for (Index i = 0; i < count; ++i) {
       char* const channel = target_.channel(group, first + i);
-      const T offset = bias(group * target_.channels + first + i);
+      const T offset = job_.bias_of<T>(group, first + i);
+      for (const Runs::Cell& cell : runs.cells)
+        *reinterpret_cast<T*>(channel + cell.bytes) =
+            planes[i * target_step_ + cell.place] + offset;
       for (const Runs::Run& run : runs.runs)
-        kernels_.merge({channel + run.bytes, target_.item, runs.cell_stride, run.count, planes + i * target_step_ + run.place, planes_.pitch, runs.ways, run.phase}, offset);
+        kernels_.merge({channel + run.bytes, target_.item, runs.cell_stride, run.count,
+                        planes + i * target_step_ + run.place, planes_.pitch, runs.ways, run.phase},
+                       offset);
     }
   }
 
-  T bias(Index channel) const { return job_.bias ? static_cast<const T*>(job_.bias)[channel] : 0; }
-
   // Phases that no tap reaches have no planes.
   bool leaves_gaps() const {
-    return !std::all_of(planes_.axes.begin(), planes_.axes.end(), [](const PlaneAxis& axis) { return axis.target.has_every_phase(); });
+    return !std::all_of(planes_.axes.begin(), planes_.axes.end(),
+                        [](const PlaneAxis& axis) { return axis.target.has_every_phase(); });
   }
 
   void fill_with_bias() {
@@ -145,9 +164,11 @@ class Direct {
     for (size_t i = 1; i < job_.axes.size(); ++i) length *= job_.axes[i].fine;
     team_.run(job_.axes[0].fine * channels, [&](Index item, int) {
       T values[256];
-      std::fill_n(values, 256, bias(item % channels));
+      std::fill_n(values, 256, job_.bias_of<T>(0, item % channels));
       for (Index i = 0; i < length; i += 256)
-        kernels_.store(values, std::min<Index>(256, length - i), target_.data + (item * length + i) * target_.item, target_.item, target_.item);
+        kernels_.store(values, std::min<Index>(256, length - i),
+                       target_.data + (item * length + i) * target_.item, target_.item,
+                       target_.item);
     });
   }
 
@@ -158,13 +179,15 @@ class Direct {
       offsets[planes_.tap_target[tap]].push_back(planes_.tap_source[tap]);
     }
     std::map<Indices, Indices> planes_with;
-    for (Index plane = 0; plane < planes_.target_planes; ++plane) planes_with[offsets[plane]].push_back(plane);
+    for (Index plane = 0; plane < planes_.target_planes; ++plane)
+      planes_with[offsets[plane]].push_back(plane);
     std::vector<Family> families;
     for (const auto& entry : planes_with) {
       const Indices &shared = entry.first, &planes = entry.second;
       Family& family = families.emplace_back();
       family.planes = planes.size(), family.taps_per_plane = shared.size();
-      for (Index plane : planes) family.taps.insert(family.taps.end(), taps[plane].begin(), taps[plane].end());
+      for (Index plane : planes)
+        family.taps.insert(family.taps.end(), taps[plane].begin(), taps[plane].end());
       family.source_rows = multiples(source_chunk_, source_step_);
       extend(family.source_rows, shared.size(), [&](Index tap) { return shared[tap]; });
       family.target_rows = multiples(target_chunk_, target_step_);
@@ -179,29 +202,35 @@ class Direct {
 
   void pack_weights(std::vector<Family>& families) {
     for (Family& family : families)
-      family.weights = family.packed.reserve(times(job_.groups * target_.channels * family.planes, family.weights_row));
+      family.weights = family.packed.reserve(
+          times(job_.groups * target_.channels * family.planes, family.weights_row));
     // Several target channels at a time, so as to use whole cache lines of a deconvolution's W.
     const bool upward = job_.pass == Pass::deconvolution;
-    const Index together = upward ? ceil_div(32, job_.taps) : 1, chunks = ceil_div(target_.channels, together);
+    const Index together = upward ? ceil_div(32, job_.taps) : 1,
+                chunks = ceil_div(target_.channels, together);
     team_.run(job_.groups * chunks, [&](Index item, int member) {
       const Index group = item / chunks, first = item % chunks * together;
       const Index count = std::min(together, target_.channels - first), span = count * job_.taps;
       T* const filters = scratch_[member].source.reserve(times(source_.channels, span));
       for (Index from = 0; from < source_.channels; ++from)
-        kernels_.load(upward ? job_.filter(group, from, first) : job_.filter(group, first, from), job_.W_item, job_.W_item, span, filters + from * span);
+        kernels_.load(upward ? job_.W + job_.filter_bytes(group, from, first)
+                             : job_.W + job_.filter_bytes(group, first, from),
+                      job_.W_item, job_.W_item, span, filters + from * span);
       for (const Family& family : families)
         for (Index row = 0; row < count * family.planes; ++row) {
-          T* const to = family.packed.data() + ((group * target_.channels + first) * family.planes + row) * family.weights_row;
+          T* const to =
+              family.packed.data() +
+              ((group * target_.channels + first) * family.planes + row) * family.weights_row;
           const Index width = family.taps_per_plane;
           for (Index tap = 0; tap < width; ++tap) {
-            const T* const column = filters + row / family.planes * job_.taps + family.taps[row % family.planes * width + tap];
-            for (Index from = 0; from < source_.channels; ++from) to[from * width + tap] = column[from * span];
+            const T* const column = filters + row / family.planes * job_.taps +
+                                    family.taps[row % family.planes * width + tap];
+            for (Index from = 0; from < source_.channels; ++from)
+              to[from * width + tap] = column[from * span];
           }
         }
     });
   }
-
-  static constexpr Index slab_bytes = 12 << 10;
 
   const Job& job_;
   const Kernels<T>& kernels_;

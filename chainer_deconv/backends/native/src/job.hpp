@@ -24,6 +24,7 @@ struct Array {
   Index channels;  // in one group
   Index channel_stride;
   Indices strides;  // one for each of the job's axes
+  bool is_packed;
 
   char* channel(Index group, Index index) const {
     return data + (group * channels + index) * channel_stride;
@@ -44,9 +45,15 @@ struct Job {
   const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
   const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }
 
-  char* filter(Index group, Index coarse_channel, Index fine_channel) const {
+  template <class T>
+  T bias_of(Index group, Index channel) const {
+    return bias ? static_cast<const T*>(bias)[group * target().channels + channel] : 0;
+  }
+
+  // Where a filter starts in W.
+  Index filter_bytes(Index group, Index coarse_channel, Index fine_channel) const {
     const Index row = group * coarse.channels + coarse_channel;
-    return W + (row * fine.channels + fine_channel) * taps * W_item;
+    return (row * fine.channels + fine_channel) * taps * W_item;
   }
 };
 
@@ -100,26 +107,7 @@ inline Indices multiples(Index count, Index step) {
   return table;
 }
 
-// Uninitialised scratch memory, aligned to a cache line, that only grows.
-template <class T>
-class Buffer {
- public:
-  T* reserve(Index count) {
-    if (count > count_) {
-      memory_.reset();
-      memory_.reset(new char[times(count, sizeof(T)) + 63]);
-      count_ = count;
-    }
-    return data();
-  }
-
-  T* zeros(Index count) { return static_cast<T*>(std::memset(reserve(count), 0, count * sizeof(T))); }
-
-  T* data() const {
-    return reinterpret_cast<T*>((reinterpret_cast<std::uintptr_t>(memory_.get()) + 63) & ~63);
-  }
-
- private:
-  std::unique_ptr<char[]> memory_;
-  Index count_ = 0;
-};
+// The processor follows a long run by itself, but only once it has missed the first few lines.
+inline void prefetch(const char* start, Index bytes) {
+  for (Index i = 0; i < std::min<Index>(bytes, 1024); i += 64) __builtin_prefetch(start + i, 0, 2);
+}

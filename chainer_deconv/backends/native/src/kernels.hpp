@@ -84,6 +84,19 @@ struct Kernels {
   double (*sum)(const char* cells, int item, Index stride, Index count);
 };
 
+// Keeps a slab of b, which has `lines` distinct rows, in the first-level cache for all rows of a.
+template <class T>
+void multiply_in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines) {
+  const Index fitting = (16 << 10) / Index(sizeof(T)) / lines,
+              unit = (part.rows % 6 ? 3 : 1) * kernels.panel;
+  const Index slab = std::max<Index>(fitting / unit, 1) * unit;
+  for (Index left = part.columns; left > 0;
+       left -= part.columns, part.b += part.columns, part.c += part.columns) {
+    part.columns = left < slab + unit ? left : slab;
+    kernels.multiply(part);
+  }
+}
+
 struct Level {
   const char* name;
   const Kernels<float>* singles;

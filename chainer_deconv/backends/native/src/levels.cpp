@@ -8,7 +8,8 @@
 
 #define PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
-#define BEGIN_TARGET(set) PRAGMA(clang attribute push(__attribute__((target(set))), apply_to = function))
+#define BEGIN_TARGET(set) \
+  PRAGMA(clang attribute push(__attribute__((target(set))), apply_to = function))
 #define END_TARGET PRAGMA(clang attribute pop)
 #else
 #define BEGIN_TARGET(set) PRAGMA(GCC push_options) PRAGMA(GCC target(set))
@@ -45,7 +46,8 @@ constexpr int vector_bytes = 16, registers = 32;
 
 #endif
 
-#define LEVEL(name) Level{#name, &name::kernels<float>, &name::kernels<double>}
+#define LEVEL(name) \
+  Level { #name, &name::kernels<float>, &name::kernels<double> }
 
 const std::vector<Level>& levels() {
   static const std::vector<Level> found = [] {

@@ -4,6 +4,7 @@
 // array's cells `origin + step * cell`. Then one fixed offset for each tap serves the whole box.
 #pragma once
 
+#include "buffer.hpp"
 #include "kernels.hpp"
 
 // How one axis of an array is cut into planes.
@@ -42,7 +43,8 @@ struct PlaneAxis {
 
     Indices own_origins;
     for (Index t = 0; t < axis.kernel; ++t) {
-      const Index plane = std::lower_bound(distinct.begin(), distinct.end(), phases[t]) - distinct.begin();
+      const Index plane =
+          std::lower_bound(distinct.begin(), distinct.end(), phases[t]) - distinct.begin();
       const Index lag = t * axis.dilate / s, moved = upward ? furthest - lag : lag;
       target_plane.push_back(upward ? plane : 0);
       shift.push_back(unfolded ? 0 : moved);
@@ -59,7 +61,11 @@ struct Runs {
   struct Run {
     Index bytes, place, count, phase;
   };
+  struct Cell {
+    Index bytes, place;
+  };
   std::vector<Run> runs;
+  std::vector<Cell> cells;  // instead of runs that are too short for vectors
   Index cell_stride, ways;
 };
 
@@ -71,10 +77,12 @@ class Planes {
   Index pitch;                         // of a plane
   Indices tap_source, tap_target;      // for each tap of W: its offset, and its plane
 
-  Planes(const Job& job, const Indices& cells, const Indices& unfolded, Index lanes) : lanes_(lanes) {
+  Planes(const Job& job, const Indices& cells, const Indices& unfolded, Index lanes, int item)
+      : lanes_(lanes), item_(item) {
     Indices extents, source_counts, target_counts;
     for (size_t i = 0; i < job.axes.size(); ++i) {
-      const PlaneAxis& axis = axes.emplace_back(job.axes[i], job.pass == Pass::deconvolution, unfolded[i]);
+      const PlaneAxis& axis =
+          axes.emplace_back(job.axes[i], job.pass == Pass::deconvolution, unfolded[i]);
       box.push_back(std::min(cells[i], axis.cells));
       boxes.push_back(ceil_div(axis.cells, box[i]));
       extents.push_back(box[i] + axis.halo);
@@ -90,8 +98,11 @@ class Planes {
     tap_source = tap_target = {0};
     for (size_t i = 0; i < axes.size(); ++i) {
       const PlaneAxis& axis = axes[i];
-      extend(tap_source, axis.shift.size(), [&](Index t) { return axis.source_plane[t] * source_steps_[i] + axis.shift[t] * strides_[i]; });
-      extend(tap_target, axis.shift.size(), [&](Index t) { return axis.target_plane[t] * target_steps_[i] / pitch; });
+      extend(tap_source, axis.shift.size(), [&](Index t) {
+        return axis.source_plane[t] * source_steps_[i] + axis.shift[t] * strides_[i];
+      });
+      extend(tap_target, axis.shift.size(),
+             [&](Index t) { return axis.target_plane[t] * target_steps_[i] / pitch; });
     }
   }
 
@@ -125,9 +136,17 @@ class Planes {
         const Index first = std::max<Index>(ceil_div(-origin, step), 0);
         const Index stop = std::min(ceil_div(cut.size - origin, step), extent * ways);
         for (Index n = first; n < (is_last ? std::min(first + 1, stop) : stop); ++n)
-          own.push_back({(origin + n * step) * array.strides[i], Index(plane + (is_last ? 0 : n % ways)) * plane_step + n / ways * strides_[i], stop - n, n % ways});
+          own.push_back(
+              {(origin + n * step) * array.strides[i],
+               Index(plane + (is_last ? 0 : n % ways)) * plane_step + n / ways * strides_[i],
+               stop - n, n % ways});
       }
-      if (is_last) return joined(bytes, places, own, {{}, std::min(step, cut.size) * array.strides[i], ways});
+      if (is_last) {
+        Runs all =
+            joined(bytes, places, own, {{}, {}, std::min(step, cut.size) * array.strides[i], ways});
+        if (array.item == item_) list_short_runs(all);
+        return all;
+      }
       extend(bytes, own.size(), [&](Index n) { return own[n].bytes; });
       extend(places, own.size(), [&](Index n) { return own[n].place; });
     }
@@ -135,20 +154,35 @@ class Planes {
 
  private:
   // Every run of the last axis in every row, with those that continue each other as one.
-  static Runs joined(const Indices& bytes, const Indices& places, const std::vector<Runs::Run>& last, Runs all) {
+  static Runs joined(const Indices& bytes, const Indices& places,
+                     const std::vector<Runs::Run>& last, Runs all) {
     all.runs.reserve(bytes.size() * last.size());
     for (size_t row = 0; row < bytes.size(); ++row)
       for (Runs::Run run : last) {
         run.bytes += bytes[row], run.place += places[row];
         Runs::Run* before = all.runs.empty() || all.ways > 1 ? nullptr : &all.runs.back();
-        if (before && run.place == before->place + before->count && run.bytes == before->bytes + before->count * all.cell_stride)
+        if (before && run.place == before->place + before->count &&
+            run.bytes == before->bytes + before->count * all.cell_stride)
           before->count += run.count;
-        else
-          all.runs.push_back(run);
+        else all.runs.push_back(run);
       }
     return all;
   }
 
+  void list_short_runs(Runs& all) const {
+    const auto is_short = [&](const Runs::Run& run) {
+      return run.count < std::clamp<Index>(all.ways * (lanes_ + 1) - 1, 16, 48);
+    };
+    if (!std::all_of(all.runs.begin(), all.runs.end(), is_short)) return;
+    for (Runs::Run run : all.runs)
+      for (Index i = 0; i < run.count; ++i) {
+        all.cells.push_back({run.bytes + i * all.cell_stride, run.place + run.phase * pitch});
+        if (++run.phase == all.ways) run.phase = 0, ++run.place;
+      }
+    all.runs.clear();
+  }
+
   Index lanes_;
+  int item_;
   Indices strides_, source_steps_, target_steps_;
 };

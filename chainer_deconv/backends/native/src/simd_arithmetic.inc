@@ -15,20 +15,27 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
   constexpr int width = vectors * lanes<T>;
   const Index a_row = p.a_row, a_step = p.a_step, *c_rows = p.c_rows + row;
   for (; column + width <= p.columns; column += width) {
+    if (vectors > 2 && p.columns - column == width + lanes<T>) break;  // Leave no lone vector.
     Vector<T> sums[rows][vectors];
-    UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < vectors; ++n)
-      sums[m][n] = p.accumulate ? get(p.c + c_rows[m] + column + n * lanes<T>) : Vector<T>{};
+    UNROLLED(m, rows)
+      UNROLLED(n, vectors) sums[m][n] = Vector<T>{};
     const T *a = p.a + row * a_row, *b = p.b + column;
-    _Pragma("GCC unroll 2") for (const Index *k = p.b_rows, *end = k + p.depth; k != end; ++k, a += a_step) {
+
+#pragma GCC unroll 2
+    for (const Index *k = p.b_rows, *end = k + p.depth; k != end; ++k, a += a_step) {
       Vector<T> right[vectors];
-      UNROLL for (int n = 0; n < vectors; ++n) right[n] = get(b + *k + n * lanes<T>);
-      UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < vectors; ++n)
-        sums[m][n] += a[m * a_row] * right[n];
+      UNROLLED(n, vectors) right[n] = get(b + *k + n * lanes<T>);
+      UNROLLED(m, rows)
+        UNROLLED(n, vectors) sums[m][n] += a[m * a_row] * right[n];
     }
+    // Adding to the earlier sum last, not first, keeps rounding errors from piling up.
     T* const c = p.c + column;
-    UNROLL for (int m = 0; m < rows; ++m) {
+    if (p.accumulate)
+      UNROLLED(m, rows)
+        UNROLLED(n, vectors) sums[m][n] += get(c + c_rows[m] + n * lanes<T>);
+    UNROLLED(m, rows) {
       T* const c_row = c + c_rows[m];
-      UNROLL for (int n = 0; n < vectors; ++n) put(c_row + n * lanes<T>, sums[m][n]);
+      UNROLLED(n, vectors) put(c_row + n * lanes<T>, sums[m][n]);
     }
   }
   if constexpr (vectors > 1)
@@ -53,23 +60,23 @@ void dot_tiles(const Dots<T>& p, Index row, Index column) {
   for (; column + columns <= p.columns; column += columns) {
     Vector<T> sums[rows][columns];
     const T* b[columns];
-    UNROLL for (int n = 0; n < columns; ++n) {
+    UNROLLED(n, columns) {
       b[n] = p.b + p.b_rows[column + n];
-      UNROLL for (int m = 0; m < rows; ++m) sums[m][n] = Vector<T>{};
+      UNROLLED(m, rows) sums[m][n] = Vector<T>{};
     }
     for (Index i = 0; i < p.length; i += lanes<T>) {
       Vector<T> right[columns];
-      UNROLL for (int n = 0; n < columns; ++n) right[n] = get(b[n] + i);
-      UNROLL for (int m = 0; m < rows; ++m) {
+      UNROLLED(n, columns) right[n] = get(b[n] + i);
+      UNROLLED(m, rows) {
         Vector<T> left = get(a + m * p.a_row + i);
 #ifdef __x86_64__
         asm("" : "+v"(left));  // or GCC loads it again for each column
 #endif
-        UNROLL for (int n = 0; n < columns; ++n) sums[m][n] += left * right[n];
+        UNROLLED(n, columns) sums[m][n] += left * right[n];
       }
     }
-    UNROLL for (int m = 0; m < rows; ++m) UNROLL for (int n = 0; n < columns; ++n)
-      p.c[(row + m) * p.c_row + column + n] += sum_of_lanes<T>(sums[m][n]);
+    UNROLLED(m, rows)
+      UNROLLED(n, columns) p.c[(row + m) * p.c_row + column + n] += sum_of_lanes<T>(sums[m][n]);
   }
   if constexpr (columns > 1)
     if (column < p.columns) dot_tiles<T, rows, columns - 1>(p, row, column);
@@ -92,17 +99,19 @@ template <class T, int inputs, int vectors>
 INLINE void transform_tile(const Transform<T>& p, const T* in, T* out, Index overlap, Index start) {
   for (; start + vectors * lanes<T> <= p.length; start += vectors * lanes<T>) {
     Vector<T> held[inputs][vectors];
-    UNROLL for (int j = 0; j < inputs; ++j) UNROLL for (int n = 0; n < vectors; ++n)
-      held[j][n] = get(in + j * p.in_steps.row + start + n * lanes<T>);
+    UNROLLED(j, inputs)
+      UNROLLED(n, vectors) held[j][n] = get(in + j * p.in_steps.row + start + n * lanes<T>);
     T* to = out + start;
     const T* factors = p.matrix;
     for (Index o = 0; o < p.outputs; ++o, to += p.out_steps.row, factors += inputs) {
       Vector<T> sums[vectors];
-      UNROLL for (int n = 0; n < vectors; ++n) sums[n] = factors[0] * held[0][n];
-      UNROLL for (int j = 1; j < inputs; ++j) UNROLL for (int n = 0; n < vectors; ++n)
-        sums[n] += factors[j] * held[j][n];
-      if (o < overlap) UNROLL for (int n = 0; n < vectors; ++n) sums[n] += get(to + n * lanes<T>);
-      UNROLL for (int n = 0; n < vectors; ++n) put(to + n * lanes<T>, sums[n]);
+      UNROLLED(n, vectors) sums[n] = factors[0] * held[0][n];
+      UNROLLED(j, inputs)
+        if (j > 0)
+          UNROLLED(n, vectors) sums[n] += factors[j] * held[j][n];
+      if (o < overlap)
+        UNROLLED(n, vectors) sums[n] += get(to + n * lanes<T>);
+      UNROLLED(n, vectors) put(to + n * lanes<T>, sums[n]);
     }
   }
   if constexpr (vectors > 1) transform_tile<T, inputs, vectors / 2>(p, in, out, overlap, start);

@@ -17,16 +17,20 @@ struct Half {
     const std::int32_t fields = (bits & 0x7fff) << 13, subnormal = -(fields < 0x00800000);
     const std::int32_t normal = (fields + (112 << 23)) | (-(fields >= 0x0f800000) & 0x7f800000);
     const std::int32_t small = bits_as<std::int32_t>(float(fields) * 0x1p-37f);
-    return bits_as<float>((small & subnormal) | (normal & ~subnormal) | std::uint32_t(bits & 0x8000) << 16);
+    return bits_as<float>((small & subnormal) | (normal & ~subnormal) |
+                          std::uint32_t(bits & 0x8000) << 16);
   }
 
   INLINE void operator=(float value) {
     const std::uint32_t whole = bits_as<std::uint32_t>(value);
     const std::int32_t size = whole & 0x7fffffff, capped = size < 0x47800000 ? size : 0x47800000;
     // Adding a power of two that is 2^13 times larger rounds away the bits that float16 lacks.
-    const std::int32_t power = ((capped > 0x38800000 ? capped : 0x38800000) & 0x7f800000) + (13 << 23);
-    const std::int32_t fraction = bits_as<std::int32_t>(bits_as<float>(capped) + bits_as<float>(power)) - power;
-    bits = (fraction + (power >> 13) - (126 << 10)) | (size > 0x7f800000) << 9 | (whole >> 16 & 0x8000);
+    const std::int32_t power =
+        ((capped > 0x38800000 ? capped : 0x38800000) & 0x7f800000) + (13 << 23);
+    const std::int32_t fraction =
+        bits_as<std::int32_t>(bits_as<float>(capped) + bits_as<float>(power)) - power;
+    bits = (fraction + (power >> 13) - (126 << 10)) | (size > 0x7f800000) << 9 |
+           (whole >> 16 & 0x8000);
   }
 };
 
@@ -79,14 +83,17 @@ void to_lanes(const Lanes<T>& given) {
     for (Index channel = 0; channel < n && !in_place; ++channel) {
       put(stage[channel], Vector<T>{});
       if (channel >= p.channels) __builtin_memset(stage[channel], 0, count * sizeof(T));
-      else load(p.cells + channel * p.channel_stride + first * p.cell_stride, p.item, p.cell_stride, count, stage[channel]);
+      else
+        load(p.cells + channel * p.channel_stride + first * p.cell_stride, p.item, p.cell_stride,
+             count, stage[channel]);
     }
     for (Index next = 0; next < count; next += n) {
       const Index i = std::max<Index>(std::min(next, count - n), 0);
       Vector<T> rows[n];
-      UNROLL for (int j = 0; j < n; ++j) rows[j] = get(reinterpret_cast<const T*>(cells + j * stride) + i);
+      UNROLLED(j, n) rows[j] = get(reinterpret_cast<const T*>(cells + j * stride) + i);
       transpose(rows);
-      UNROLL for (int j = 0; j < n; ++j) if (j < count) put(p.vectors + p.places[first + i + j], rows[j]);
+      UNROLLED(j, n)
+        if (j < count) put(p.vectors + p.places[first + i + j], rows[j]);
     }
   }
 }
@@ -95,7 +102,8 @@ template <class T>
 void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
-  const bool in_place = is_plain<T>(p.item, p.cell_stride) && p.channels == n && p.count >= n && !accumulate;
+  const bool in_place =
+      is_plain<T>(p.item, p.cell_stride) && p.channels == n && p.count >= n && !accumulate;
   T stage[n][staged], offsets[n] = {};
   for (Index channel = 0; bias && channel < p.channels; ++channel) offsets[channel] = bias[channel];
   const Vector<T> offset = get(offsets);
@@ -106,14 +114,16 @@ void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
     for (Index next = 0; next < count; next += n) {
       const Index i = std::max<Index>(std::min(next, count - n), 0);
       Vector<T> rows[n];
-      UNROLL for (int j = 0; j < n; ++j) rows[j] = j < count ? get(p.vectors + p.places[first + i + j]) + offset : offset;
+      UNROLLED(j, n)
+        rows[j] = j < count ? get(p.vectors + p.places[first + i + j]) + offset : offset;
       transpose(rows);
-      UNROLL for (int j = 0; j < n; ++j) put(reinterpret_cast<T*>(cells + j * stride) + i, rows[j]);
+      UNROLLED(j, n) put(reinterpret_cast<T*>(cells + j * stride) + i, rows[j]);
     }
     for (Index channel = 0; channel < p.channels && !in_place; ++channel) {
       char* to = p.cells + channel * p.channel_stride + first * p.cell_stride;
       if (!accumulate) store(stage[channel], count, to, p.item, p.cell_stride);
-      else for (Index i = 0; i < count; ++i) reinterpret_cast<T*>(to)[i] += stage[channel][i];
+      else
+        for (Index i = 0; i < count; ++i) reinterpret_cast<T*>(to)[i] += stage[channel][i];
     }
   }
 }
@@ -124,17 +134,18 @@ INLINE void move_cycles(T* cells, T* planes, Index pitch, Index cycles, T bias) 
   for (Index next = 0; next < cycles; next += lanes<T>) {
     const Index i = std::min(next, cycles - lanes<T>);
     Vector<T> rows[ways];
-    UNROLL for (int j = 0; j < ways; ++j)
+    UNROLLED(j, ways)
       rows[j] = merging ? get(planes + j * pitch + i) + bias : get(cells + i * ways + j * lanes<T>);
     interleave<!merging>(rows);
-    UNROLL for (int j = 0; j < ways; ++j)
+    UNROLLED(j, ways)
       put(merging ? cells + i * ways + j * lanes<T> : planes + j * pitch + i, rows[j]);
   }
 }
 
 // `known` is the number of ways, or 0 for one that has no vector form.
 template <class T, bool merging, int known>
-INLINE void move_run(T* cells, Index count, T* planes, Index pitch, Index given, Index phase, T bias) {
+INLINE void move_run(T* cells, Index count, T* planes, Index pitch, Index given, Index phase,
+                     T bias) {
   const Index ways = known ? known : given;
   Index head = count, cycles = 0;
   if constexpr (known > 0) {
@@ -156,7 +167,8 @@ INLINE void move_run(T* cells, Index count, T* planes, Index pitch, Index given,
     return;
   }
   for (Index first = 0; first < std::min(ways, count); ++first) {
-    T* plane = phase + first < ways ? planes + (phase + first) * pitch : planes + (phase + first - ways) * pitch + 1;
+    T* plane = phase + first < ways ? planes + (phase + first) * pitch
+                                    : planes + (phase + first - ways) * pitch + 1;
     for (Index i = first; i < count; i += ways, ++plane)
       if (merging) cells[i] = *plane + bias;
       else *plane = cells[i];
@@ -164,26 +176,34 @@ INLINE void move_run(T* cells, Index count, T* planes, Index pitch, Index given,
 }
 
 template <class T, bool merging>
-INLINE void move_plain(T* cells, Index count, T* planes, Index pitch, Index ways, Index phase, T bias) {
+INLINE void move_plain(T* cells, Index count, T* planes, Index pitch, Index ways, Index phase,
+                       T bias) {
   switch (ways) {
-    case 1: return move_run<T, merging, 1>(cells, count, planes, pitch, ways, phase, bias);
-    case 2: return move_run<T, merging, 2>(cells, count, planes, pitch, ways, phase, bias);
-    case 4: return move_run<T, merging, 4>(cells, count, planes, pitch, ways, phase, bias);
-    case 8: return move_run<T, merging, 8>(cells, count, planes, pitch, ways, phase, bias);
-    default: return move_run<T, merging, 0>(cells, count, planes, pitch, ways, phase, bias);
+    case 1:
+      return move_run<T, merging, 1>(cells, count, planes, pitch, ways, phase, bias);
+    case 2:
+      return move_run<T, merging, 2>(cells, count, planes, pitch, ways, phase, bias);
+    case 4:
+      return move_run<T, merging, 4>(cells, count, planes, pitch, ways, phase, bias);
+    case 8:
+      return move_run<T, merging, 8>(cells, count, planes, pitch, ways, phase, bias);
+    default:
+      return move_run<T, merging, 0>(cells, count, planes, pitch, ways, phase, bias);
   }
 }
 
 template <class T, bool merging>
 INLINE void move_phases(const Phases<T>& p, T bias) {
   if (is_plain<T>(p.item, p.cell_stride))
-    return move_plain<T, merging>(reinterpret_cast<T*>(p.cells), p.count, p.planes, p.pitch, p.ways, p.phase, bias);
+    return move_plain<T, merging>(reinterpret_cast<T*>(p.cells), p.count, p.planes, p.pitch, p.ways,
+                                  p.phase, bias);
   T stage[staged];
   for (Index first = 0; first < p.count; first += staged) {
     const Index count = std::min(staged, p.count - first), place = p.phase + first;
     char* const cells = p.cells + first * p.cell_stride;
     if (!merging) load(cells, p.item, p.cell_stride, count, stage);
-    move_plain<T, merging>(stage, count, p.planes + place / p.ways, p.pitch, p.ways, place % p.ways, bias);
+    move_plain<T, merging>(stage, count, p.planes + place / p.ways, p.pitch, p.ways, place % p.ways,
+                           bias);
     if (merging) store(stage, count, cells, p.item, p.cell_stride);
   }
 }
@@ -209,7 +229,8 @@ double sum(const char* cells, int item, Index stride, Index count) {
     else load(cells + first * stride, item, stride, length, stage);
     Vector<T> even{}, odd{};
     Index i = 0;
-    for (; i + 2 * lanes<T> <= length; i += 2 * lanes<T>) even += get(values + i), odd += get(values + i + lanes<T>);
+    for (; i + 2 * lanes<T> <= length; i += 2 * lanes<T>)
+      even += get(values + i), odd += get(values + i + lanes<T>);
     total += sum_of_lanes<T>(even + odd);
     for (; i < length; ++i) total += values[i];
   }

@@ -1,7 +1,7 @@
 // Vectors, in the notation that GCC and Clang compile for any processor.
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
 
 template <class T>
 constexpr int lanes = vector_bytes / sizeof(T);
@@ -31,13 +31,15 @@ INLINE V shuffle(V left, V right, std::integer_sequence<int, lane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(left, right, Pattern::from(lane, sizeof...(lane))...);
 #else
-  return __builtin_shuffle(left, right, decltype(left < right){Pattern::from(lane, sizeof...(lane))...});
+  return __builtin_shuffle(left, right,
+                           decltype(left < right){Pattern::from(lane, sizeof...(lane))...});
 #endif
 }
 
 template <class Pattern, class V>
 INLINE V shuffle(V left, V right) {
-  return shuffle<Pattern>(left, right, std::make_integer_sequence<int, sizeof left / sizeof left[0]>());
+  return shuffle<Pattern>(left, right,
+                          std::make_integer_sequence<int, sizeof left / sizeof left[0]>());
 }
 
 template <int half>
@@ -53,13 +55,15 @@ struct Unzip {
 // The even or the odd blocks of both vectors, in turns.
 template <int block, int parity>
 struct Blocks {
-  static constexpr int from(int i, int n) { return (i & ~block) + parity * block + (i & block ? n : 0); }
+  static constexpr int from(int i, int n) {
+    return (i & ~block) + parity * block + (i & block ? n : 0);
+  }
 };
 
 template <int block, class V, int count>
 INLINE void transpose_blocks(V (&rows)[count]) {
   if constexpr (block > 0) {
-    UNROLL for (int i = 0; i < count; ++i) {
+    UNROLLED(i, count) {
       if (i & block) continue;
       const V upper = rows[i], lower = rows[i | block];
       rows[i] = shuffle<Blocks<block, 0>>(upper, lower);
@@ -78,9 +82,9 @@ INLINE void transpose(V (&rows)[count]) {
 template <bool back, class V, int ways>
 INLINE void interleave(V (&rows)[ways]) {
   if constexpr (ways == sizeof rows[0] / sizeof rows[0][0]) return transpose(rows);
-  UNROLL for (int round = 1; round < ways; round *= 2) {
+  UNROLLED(round, __builtin_ctz(ways)) {
     V next[ways];
-    UNROLL for (int i = 0; i < ways / 2; ++i) {
+    UNROLLED(i, ways / 2) {
       if constexpr (back) {
         next[i] = shuffle<Unzip<0>>(rows[2 * i], rows[2 * i + 1]);
         next[i + ways / 2] = shuffle<Unzip<1>>(rows[2 * i], rows[2 * i + 1]);
@@ -89,7 +93,7 @@ INLINE void interleave(V (&rows)[ways]) {
         next[2 * i + 1] = shuffle<Zip<1>>(rows[i], rows[i + ways / 2]);
       }
     }
-    UNROLL for (int i = 0; i < ways; ++i) rows[i] = next[i];
+    UNROLLED(i, ways) rows[i] = next[i];
   }
 }
 

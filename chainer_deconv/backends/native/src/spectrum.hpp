@@ -2,9 +2,11 @@
 //
 // Cells are cut into tiles, and tiles are gathered in boxes. A *strip* of channels, with all its
 // stride phases, is turned channels-last and transformed one axis after another. That gives its
-// *spectrum*, [point][tile][phase][channel], in which the layer is one matrix product for each point.
+// *spectrum*, [point][tile][phase][channel], in which the layer is one matrix product for each
+// point.
 #pragma once
 
+#include "buffer.hpp"
 #include "kernels.hpp"
 
 template <class T>
@@ -14,7 +16,8 @@ struct Matrix {
 
   Matrix(const double* given, Index rows, Index columns)
       : rows(rows), columns(columns), values(given, given + rows * columns), transposed(values) {
-    for (Index i = 0; i < rows * columns; ++i) transposed[i % columns * rows + i / columns] = values[i];
+    for (Index i = 0; i < rows * columns; ++i)
+      transposed[i % columns * rows + i / columns] = values[i];
   }
 };
 
@@ -41,8 +44,15 @@ class Side {
   Index strips;
   std::vector<Matrix<T>> matrices;  // for each axis: from a tile's cells to its points
 
-  Side(const Job& job, bool is_fine, Index strip, const std::vector<TileAxis>& axes, const Kernels<T>& kernels)
-      : array(is_fine ? job.fine : job.coarse), strip(strip), strips(ceil_div(array.channels, strip)), job_(job), axes_(axes), kernels_(kernels), is_fine_(is_fine) {
+  Side(const Job& job, bool is_fine, Index strip, const std::vector<TileAxis>& axes,
+       const Kernels<T>& kernels)
+      : array(is_fine ? job.fine : job.coarse),
+        strip(strip),
+        strips(ceil_div(array.channels, strip)),
+        job_(job),
+        axes_(axes),
+        kernels_(kernels),
+        is_fine_(is_fine) {
     Indices phases;
     for (const Axis& axis : job.axes) phases.push_back(is_fine ? axis.stride : 1);
     phase_steps_ = packed_strides(phases, strip);
@@ -52,33 +62,43 @@ class Side {
   Index phase_step(size_t axis) const { return phase_steps_[axis]; }
 
   // Writes the spectrum of a strip, with `pitch` between tiles.
-  void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch, Scratch& scratch) const {
+  void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch,
+               Scratch& scratch) const {
     const Placement cells = place(box, false);
     const std::vector<Stage> stages = stages_for(box, pitch, scratch);
     T* from = scratch.stages[0].data();
     if (Index(cells.places.size()) * strip < cells.size) std::fill_n(from, cells.size, T(0));
-    move(cells, group, number, from, [&](const Lanes<T>& lanes, Index) { kernels_.to_lanes(lanes); });
+    move(cells, group, number, from,
+         [&](const Lanes<T>& lanes, Index) { kernels_.to_lanes(lanes); });
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
       T* const to = i + 1 < stages.size() ? scratch.stages[(i + 1) % 2].data() : spectrum;
-      kernels_.transform({stage.matrix->values.data(), stage.matrix->columns, stage.matrix->rows, stage.repeats, stage.tiles, stage.length, from, stage.cells, to, stage.points, 0, 0});
+      kernels_.transform({stage.matrix->values.data(), stage.matrix->columns, stage.matrix->rows,
+                          stage.repeats, stage.tiles, stage.length, from, stage.cells, to,
+                          stage.points, 0, 0});
       from = to;
     }
   }
 
   // The transpose of analyse. It adds the bias too.
-  void synthesise(const TileBox& box, Index group, Index number, const T* spectrum, Scratch& scratch) const {
+  void synthesise(const TileBox& box, Index group, Index number, const T* spectrum,
+                  Scratch& scratch) const {
     const std::vector<Stage> stages = stages_for(box, width, scratch);
     for (size_t i = stages.size(); i-- > 0;) {
       const Stage& stage = stages[i];
       T* const to = scratch.stages[i % 2].data();
-      kernels_.transform({stage.matrix->transposed.data(), stage.matrix->rows, stage.matrix->columns, stage.repeats, stage.tiles, stage.length, spectrum, stage.points, to, stage.cells, 0, stage.overlap});
+      kernels_.transform({stage.matrix->transposed.data(), stage.matrix->rows,
+                          stage.matrix->columns, stage.repeats, stage.tiles, stage.length, spectrum,
+                          stage.points, to, stage.cells, 0, stage.overlap});
       spectrum = to;
     }
     const T* const bias = static_cast<const T*>(job_.bias);
-    move(place(box, is_fine_), group, number, scratch.stages[0].data(), [&](const Lanes<T>& lanes, Index channel) {
-      if (lanes.channels > 0) kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr, false);
-    });
+    move(place(box, is_fine_), group, number, scratch.stages[0].data(),
+         [&](const Lanes<T>& lanes, Index channel) {
+           if (lanes.channels > 0)
+             kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
+                                 false);
+         });
   }
 
  private:
@@ -97,7 +117,8 @@ class Side {
 
   Indices extents(const TileBox& box) const {
     Indices cells;
-    for (size_t i = 0; i < axes_.size(); ++i) cells.push_back(box.tiles[i] * axes_[i].tile + (is_fine_ ? axes_[i].taps - 1 : 0));
+    for (size_t i = 0; i < axes_.size(); ++i)
+      cells.push_back(box.tiles[i] * axes_[i].tile + (is_fine_ ? axes_[i].taps - 1 : 0));
     return cells;
   }
 
@@ -107,16 +128,23 @@ class Side {
     Indices firsts, counts;
     for (size_t i = 0; i < axes_.size(); ++i) {
       const Axis& axis = job_.axes[i];
-      const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0, origin = box.start[i] * s - pad;
+      const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0,
+                  origin = box.start[i] * s - pad;
       const Index first = std::max<Index>(only_complete ? box.first[i] * s - pad : origin, 0);
-      const Index stop = std::min(only_complete ? box.stop[i] * s - pad : origin + cells[i] * s, is_fine_ ? axis.fine : axis.coarse);
+      const Index stop = std::min(only_complete ? box.stop[i] * s - pad : origin + cells[i] * s,
+                                  is_fine_ ? axis.fine : axis.coarse);
       firsts.push_back(first), counts.push_back(std::max<Index>(stop - first, 0));
-      extend(found.places, counts[i], [&](Index n) { return (first + n - origin) / s * steps[i] + (first + n - origin) % s * phase_steps_[i]; });
+      extend(found.places, counts[i], [&](Index n) {
+        return (first + n - origin) / s * steps[i] + (first + n - origin) % s * phase_steps_[i];
+      });
     }
     size_t run_axis = axes_.size() - 1;
-    for (Index run = counts.back(); run_axis > 0 && array.strides[run_axis - 1] == run * found.cell_stride;) run *= counts[--run_axis];
+    for (Index run = counts.back();
+         run_axis > 0 && array.strides[run_axis - 1] == run * found.cell_stride;)
+      run *= counts[--run_axis];
     for (size_t i = 0; i < axes_.size(); ++i)
-      extend(found.run_bytes, i < run_axis ? counts[i] : 1, [&](Index n) { return (firsts[i] + n) * array.strides[i]; });
+      extend(found.run_bytes, i < run_axis ? counts[i] : 1,
+             [&](Index n) { return (firsts[i] + n) * array.strides[i]; });
     return found;
   }
 
@@ -125,10 +153,14 @@ class Side {
     if (cells.places.empty()) return;
     const Index count = cells.places.size() / cells.run_bytes.size();
     for (Index lane = 0; lane < strip; lane += kernels_.lanes) {
-      const Index channel = number * strip + lane, channels = std::min(kernels_.lanes, array.channels - channel);
+      const Index channel = number * strip + lane,
+                  channels = std::min(kernels_.lanes, array.channels - channel);
       char* const base = array.channel(group, channels > 0 ? channel : 0);
       for (size_t run = 0; run < cells.run_bytes.size(); ++run)
-        move_run(Lanes<T>{base + cells.run_bytes[run], array.item, array.channel_stride, cells.cell_stride, channels, count, vectors + lane, cells.places.data() + run * count}, channel);
+        move_run(Lanes<T>{base + cells.run_bytes[run], array.item, array.channel_stride,
+                          cells.cell_stride, channels, count, vectors + lane,
+                          cells.places.data() + run * count},
+                 channel);
     }
   }
 
@@ -143,7 +175,13 @@ class Side {
       largest = std::max(largest, times(repeats, cells[i] * length));
       // An axis of single points needs no transform, but the last stage also sets the pitch.
       if (axes_[i].points > 1 || is_last)
-        stages.push_back({&matrices[i], repeats, tiles, length, matrices[i].columns - axes_[i].tile, {length, axes_[i].tile * length, cells[i] * length}, {repeats * tiles * step, step, tiles * step}});
+        stages.push_back({&matrices[i],
+                          repeats,
+                          tiles,
+                          length,
+                          matrices[i].columns - axes_[i].tile,
+                          {length, axes_[i].tile * length, cells[i] * length},
+                          {repeats * tiles * step, step, tiles * step}});
       repeats = times(repeats, tiles * axes_[i].points);
     }
     for (Buffer<T>& buffer : scratch.stages) buffer.reserve(largest);

@@ -64,6 +64,9 @@ class Pool {
   pthread_t start_helper() {
     std::thread thread(&Pool::help, this, int(helpers_.size()) + 1);
     const pthread_t handle = thread.native_handle();
+#ifdef __linux__
+    pthread_setname_np(handle, "chainer-deconv");
+#endif
     thread.detach();
     return handle;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filters.hpp"
+#include "partial_sums.hpp"
 #include "team.hpp"
 
 // As chosen by winograd.py.
@@ -10,28 +11,38 @@ struct WinogradPlan {
   Index coarse_strip, fine_strip;
   Index strips_per_block;  // of the rows of a panel
   Index boxes_per_round;   // whose spectra are kept at a time
-  std::vector<double> matrices;  // for each axis: those of the coarse cells, the fine cells and the taps
+  Index parts;             // of the rounds, each with its own sum of the filter gradient
+  std::vector<double>
+      matrices;  // for each axis: those of the coarse cells, the fine cells and the taps
 };
 
 inline std::vector<TileAxis> tile_axes(const Job& job, const WinogradPlan& plan) {
-    std::vector<TileAxis> axes;
-    for (size_t i = 0; i < job.axes.size(); ++i) {
-      const Index taps = ceil_div(job.axes[i].kernel, job.axes[i].stride);
-      axes.push_back({plan.tile[i], taps, plan.tile[i] + taps - 1});
-    }
-    return axes;
+  std::vector<TileAxis> axes;
+  for (size_t i = 0; i < job.axes.size(); ++i) {
+    const Index taps = ceil_div(job.axes[i].kernel, job.axes[i].stride);
+    axes.push_back({plan.tile[i], taps, plan.tile[i] + taps - 1});
   }
+  return axes;
+}
 
 template <class T>
 class Winograd {
  public:
   Winograd(const Job& job, const WinogradPlan& plan, const Kernels<T>& kernels)
-      : job_(job), plan_(plan), kernels_(kernels), axes_(tile_axes(job, plan)),
-        coarse_(job, false, plan.coarse_strip, axes_, kernels), fine_(job, true, plan.fine_strip, axes_, kernels),
+      : job_(job),
+        plan_(plan),
+        kernels_(kernels),
+        axes_(tile_axes(job, plan)),
+        coarse_(job, false, plan.coarse_strip, axes_, kernels),
+        fine_(job, true, plan.fine_strip, axes_, kernels),
         filters_(job, axes_, coarse_, fine_, kernels),
-        down_(job.pass == Pass::convolution ? fine_ : coarse_), across_(job.pass == Pass::convolution ? coarse_ : fine_),
-        per_block_(std::min(plan.strips_per_block, down_.strips)), blocks_(ceil_div(down_.strips, per_block_)), pitch_(times(per_block_, down_.width)),
-        team_(job.threads), scratch_(team_.size()) {
+        down_(job.pass == Pass::convolution ? fine_ : coarse_),
+        across_(job.pass == Pass::convolution ? coarse_ : fine_),
+        per_block_(std::min(plan.strips_per_block, down_.strips)),
+        blocks_(ceil_div(down_.strips, per_block_)),
+        pitch_(times(per_block_, down_.width)),
+        team_(job.threads),
+        scratch_(team_.size()) {
     const double* values = plan.matrices.data();
     for (size_t i = 0; i < axes_.size(); ++i) {
       const TileAxis& axis = axes_[i];
@@ -60,7 +71,9 @@ class Winograd {
     const Axis& axis = job_.axes[i];
     const bool upward = job_.pass == Pass::deconvolution;
     const Index tile = axes_[i].tile, overlap = upward ? axes_[i].taps - 1 : 0;
-    cells_.push_back(upward ? std::max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - overlap) : axis.coarse);
+    cells_.push_back(
+        upward ? std::max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - overlap)
+               : axis.coarse);
     box_.push_back(std::min(std::max(plan_.box[i], overlap / tile + 1), ceil_div(cells_[i], tile)));
     const Index covered = box_[i] * tile;
     advances_.push_back(covered >= cells_[i] ? covered : covered - overlap);
@@ -80,16 +93,20 @@ class Winograd {
   }
 
   typename Filters<T>::Block block_at(Index group, Index block, Index strip) const {
-    return {group, block * per_block_, std::min(per_block_, down_.strips - block * per_block_), strip};
+    return {group, block * per_block_, std::min(per_block_, down_.strips - block * per_block_),
+            strip};
   }
 
   // A box's spectra on the side of the rows are [block][point][tile][pitch].
-  void analyse_down(const TileBox& box, Index group, Index strip, T* spectra, Scratch& scratch) const {
-    T* const spectrum = spectra + strip / per_block_ * spectrum_size_ * pitch_ + strip % per_block_ * down_.width;
+  void analyse_down(const TileBox& box, Index group, Index strip, T* spectra,
+                    Scratch& scratch) const {
+    T* const spectrum =
+        spectra + strip / per_block_ * spectrum_size_ * pitch_ + strip % per_block_ * down_.width;
     down_.analyse(box, group, strip, spectrum, pitch_, scratch.side);
   }
 
-  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra, Scratch& scratch) const {
+  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
+                      Scratch& scratch) const {
     const Index tiles = product(box.tiles);
     T* const result = scratch.across.reserve(times(spectrum_size_, across_.width));
     for (Index number = 0; number < blocks_; ++number) {
@@ -97,70 +114,106 @@ class Winograd {
       const T* const source = spectra + number * spectrum_size_ * pitch_;
       filters_.read(block, scratch.filters);
       for (Index column = 0; column < across_.width; column += filters_.columns)
-        filters_.template each_point<false>(block, column, scratch.filters, [&](Index point, const T* matrix) {
-          kernels_.multiply({tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_, pitch_, 1, matrix, panel_rows_.data(), result + point * tiles * across_.width + column, tile_rows_.data(), number > 0});
-        });
+        filters_.template each_point<false>(
+            block, column, scratch.filters, [&](Index point, const T* matrix) {
+              kernels_.multiply(
+                  {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_,
+                   pitch_, 1, matrix, panel_rows_.data(),
+                   result + point * tiles * across_.width + column, tile_rows_.data(), number > 0});
+            });
     }
     across_.synthesise(box, group, strip, result, scratch.side);
   }
 
   void correlate() {
-    const Index boxes = product(boxes_), units = job_.groups * boxes, size = times(spectrum_size_, blocks_ * pitch_);
+    const Index boxes = product(boxes_), units = job_.groups * boxes,
+                size = times(spectrum_size_, blocks_ * pitch_);
     // Whole boxes keep their spectra in one core's cache. Those left over are shared out by strips.
     const Index whole = plan_.boxes_per_round >= team_.size() ? units - units % team_.size() : 0;
     team_.run(whole, [&](Index unit, int member) {
       Scratch& scratch = scratch_[member];
       const TileBox box = box_at(unit % boxes);
       T* const spectra = scratch.down.reserve(size);
-      for (Index strip = 0; strip < down_.strips; ++strip) analyse_down(box, unit / boxes, strip, spectra, scratch);
-      for (Index strip = 0; strip < across_.strips; ++strip) complete_strip(box, unit / boxes, strip, spectra, scratch);
+      for (Index strip = 0; strip < down_.strips; ++strip)
+        analyse_down(box, unit / boxes, strip, spectra, scratch);
+      for (Index strip = 0; strip < across_.strips; ++strip)
+        complete_strip(box, unit / boxes, strip, spectra, scratch);
     });
     for (Index first = whole, count; first < units; first += count) {
       count = std::min(plan_.boxes_per_round, units - first);
       for (Index i = 0; i < count; ++i) scratch_[i].down.reserve(size);
       team_.run(count * down_.strips, [&](Index item, int member) {
         const Index i = item / down_.strips, unit = first + i;
-        analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips, scratch_[i].down.data(), scratch_[member]);
+        analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips,
+                     scratch_[i].down.data(), scratch_[member]);
       });
       team_.run(count * across_.strips, [&](Index item, int member) {
         const Index i = item / across_.strips, unit = first + i;
-        complete_strip(box_at(unit % boxes), unit / boxes, item % across_.strips, scratch_[i].down.data(), scratch_[member]);
+        complete_strip(box_at(unit % boxes), unit / boxes, item % across_.strips,
+                       scratch_[i].down.data(), scratch_[member]);
       });
     }
   }
 
+  // With one part, the threads share each round. With more, each takes whole parts.
   void filter_gradient() {
-    const Index boxes = product(boxes_), per_round = std::min(plan_.boxes_per_round, boxes);
-    const Index down_size = times(spectrum_size_, blocks_ * pitch_), strip_size = times(spectrum_size_, across_.width);
-    T* const downs = scratch_[0].down.reserve(times(per_round, down_size));
-    T* const acrosses = scratch_[0].across.reserve(times(per_round * across_.strips, strip_size));
-    for (Index group = 0; group < job_.groups; ++group)
-      for (Index first = 0; first < boxes; first += per_round) {
-        std::vector<TileBox> round;
-        Indices tiles;
-        for (Index i = first; i < std::min(first + per_round, boxes); ++i) tiles.push_back(product(round.emplace_back(box_at(i)).tiles));
-        const Index strips = across_.strips + down_.strips;
-        team_.run(round.size() * strips, [&](Index item, int member) {
-          const Index i = item / strips, strip = item % strips;
-          if (strip >= across_.strips) return analyse_down(round[i], group, strip - across_.strips, downs + i * down_size, scratch_[member]);
-          across_.analyse(round[i], group, strip, acrosses + (i * across_.strips + strip) * strip_size, across_.width, scratch_[member].side);
+    const Index rounds = ceil_div(product(boxes_), plan_.boxes_per_round),
+                parts = std::min(plan_.parts, rounds);
+    const PartialSums<T> partial(job_, parts);
+    const auto sum_part = [&](Index item, Team& team, Scratch* members) {
+      const Index part = item % parts, begin = rounds * part / parts;
+      for (Index round = begin; round < rounds * (part + 1) / parts; ++round)
+        add_round(item / parts, round, partial[part], round > begin, team, members);
+    };
+    for (Index group = 0; parts == 1 && group < job_.groups; ++group)
+      sum_part(group, team_, scratch_.data());
+    team_.run(parts > 1 ? job_.groups * parts : 0, [&](Index item, int member) {
+      Team alone(1);
+      sum_part(item, alone, &scratch_[member]);
+    });
+    partial.add_up(team_);
+  }
+
+  void add_round(Index group, Index round, T* W, bool accumulate, Team& team,
+                 Scratch* members) const {
+    std::vector<TileBox> boxes;
+    Indices tiles;
+    const Index first = round * plan_.boxes_per_round,
+                count = std::min(plan_.boxes_per_round, product(boxes_) - first);
+    for (Index i = 0; i < count; ++i)
+      tiles.push_back(product(boxes.emplace_back(box_at(first + i)).tiles));
+    const Index down_size = times(spectrum_size_, blocks_ * pitch_),
+                strip_size = times(spectrum_size_, across_.width);
+    T* const downs = members->down.reserve(times(count, down_size));
+    T* const acrosses = members->across.reserve(times(count * across_.strips, strip_size));
+    const Index strips = across_.strips + down_.strips;
+    team.run(count * strips, [&](Index item, int member) {
+      const Index i = item / strips, strip = item % strips;
+      if (strip >= across_.strips)
+        return analyse_down(boxes[i], group, strip - across_.strips, downs + i * down_size,
+                            members[member]);
+      across_.analyse(boxes[i], group, strip, acrosses + (i * across_.strips + strip) * strip_size,
+                      across_.width, members[member].side);
+    });
+    team.run(blocks_ * across_.strips, [&](Index item, int member) {
+      const Index number = item % blocks_, strip = item / blocks_;
+      const auto block = block_at(group, number, strip);
+      typename Filters<T>::Scratch& scratch = members[member].filters;
+      filters_.reserve(block, scratch);
+      for (Index column = 0; column < across_.width; column += filters_.columns)
+        filters_.template each_point<true>(block, column, scratch, [&](Index point, T* matrix) {
+          for (Index i = 0; i < count; ++i) {
+            const T* const down =
+                downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
+            const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
+                                    point * tiles[i] * across_.width;
+            kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1, pitch_,
+                               across + column, tile_rows_.data(), matrix, panel_rows_.data(),
+                               i > 0});
+          }
         });
-        team_.run(blocks_ * across_.strips, [&](Index item, int member) {
-          const Index number = item % blocks_, strip = item / blocks_;
-          const auto block = block_at(group, number, strip);
-          typename Filters<T>::Scratch& scratch = scratch_[member].filters;
-          filters_.reserve(block, scratch);
-          for (Index column = 0; column < across_.width; column += filters_.columns)
-            filters_.template each_point<true>(block, column, scratch, [&](Index point, T* matrix) {
-              for (size_t i = 0; i < round.size(); ++i) {
-                const T* const down = downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
-                const T* const across = acrosses + (i * across_.strips + strip) * strip_size + point * tiles[i] * across_.width;
-                kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1, pitch_, across + column, tile_rows_.data(), matrix, panel_rows_.data(), i > 0});
-              }
-            });
-          filters_.write(block, first > 0, scratch);
-        });
-      }
+      filters_.write(block, W, accumulate, scratch);
+    });
   }
 
   const Job& job_;

@@ -1,0 +1,26 @@
+"""Plan the matrix method of src/matrix.hpp."""
+
+import math
+from collections.abc import Iterator
+
+from chainer_deconv.backends.native.blocking import Blueprint, Vectors
+from chainer_deconv.geometry import Geometry, Pass
+
+MOST_BYTES = 24 << 20  # for the unfolded arrays, and for packed copies of the arrays themselves
+MOST_JOINS = 1 << 15  # of a sample's cells with taps
+
+
+def blueprints(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Blueprint]:
+    cells = math.prod(geometry.coarse_size)
+    rows, height = geometry.batch * cells, geometry.coarse_channels
+    width = geometry.fine_channels * geometry.taps
+    arrays = sum(math.prod(geometry.shape(role)) for role in Pass.FILTER_GRADIENT.operands)
+    items = rows * (height + width + 64) + arrays
+    if items * vectors.item_bytes > MOST_BYTES or cells * geometry.taps > MOST_JOINS:
+        return
+    speed = 0.7 if which is Pass.CONVOLUTION else 0.6
+    cycles = height * (width + vectors.lanes) * (0.5 + rows * speed / vectors.lanes)
+    cycles += rows * (height + width) * 2.5 + 4000
+    yield Blueprint(
+        "matrix", "matrix", (), cycles * geometry.groups + 30 * cells * geometry.taps, 128 << 10
+    )
