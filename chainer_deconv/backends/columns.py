@@ -106,9 +106,11 @@ class _Columns:
         """One matrix product for each group."""
         if left.shape[2] == 1:
             return left * right  # BLAS is slow on outer products.
-        if len(left) == 1:
+        if len(left) == 1 and all(
+            each.flags.c_contiguous or each.flags.f_contiguous for each in (left[0], right[0])
+        ):
             return self.xp.tensordot(left[0], right[0], 1)[None]
-        return self.xp.matmul(left, right)
+        return self.xp.matmul(left, right)  # It takes groups, and leaves strided rows in place.
 
     def _columns(self, fine: Array, axes: Sequence[Axis]) -> Array:
         if fine.dtype != self.dtype and fine.size <= self.block_items:
@@ -118,7 +120,9 @@ class _Columns:
 
     def _packed(self, block: Array) -> Array:
         # (groups, channels, n, cells...) -> (groups, channels, positions)
-        return self._contiguous(block).reshape(*block.shape[:2], -1)
+        # Rows of one sample need no copy, since BLAS takes any step between channels.
+        is_usable = block.dtype == self.dtype and block[0, 0].flags.c_contiguous
+        return (block if is_usable else self._contiguous(block)).reshape(*block.shape[:2], -1)
 
     def _matrices(self, W: Array) -> Array:
         return self._contiguous(W).reshape(self.geometry.groups, -1, self.rows)

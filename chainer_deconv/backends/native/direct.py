@@ -49,19 +49,17 @@ def blueprints(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Bl
 def _blueprint(
     name: str, which: Pass, geometry: Geometry, vectors: Vectors, axes: Sequence[_Planes]
 ) -> Blueprint:
-    upward = which is Pass.DECONVOLUTION
+    upward, is_gradient = which is Pass.DECONVOLUTION, which is Pass.FILTER_GRADIENT
     cells, halos, source_counts, target_counts, unfolded = zip(*axes, strict=True)
     source_planes, target_planes = math.prod(source_counts), math.prod(target_counts)
     sources, targets = geometry.fine_channels, geometry.coarse_channels
     if upward:
         sources, targets = targets, sources
 
-    # How many planes of each side are in the cache at a time, and so how large a plane is.
-    cache = CACHE_BYTES // vectors.item_bytes
     # Phases with the same offsets share a register tile, whose six rows the channels should fill.
     alike = math.prod(math.gcd(a.kernel, a.stride) for a in geometry.axes) if upward else 1
     unit = 1 if alike > 12 else 6 // math.gcd(6, alike)
-    if which is Pass.FILTER_GRADIENT:
+    if is_gradient:
         source_chunk, target_chunk = even(sources, 128 // source_planes), even(targets, 64, 4)
     elif sources * source_planes <= 128:  # packed once for all the target's channels
         source_chunk, target_chunk = sources, even(targets, 24 // target_planes, unit)
@@ -69,38 +67,60 @@ def _blueprint(
         target_chunk = even(targets, 192 // target_planes, unit)
         source_chunk = even(sources, (16 if targets * target_planes <= 24 else 64) // source_planes)
     target_chunk = min(target_chunk, targets)
-    held = source_chunk * source_planes + target_chunk * target_planes
-    room = cache // held
-    chunks = geometry.groups * ceil_div(targets, target_chunk)
-    whole = math.prod(size + halo for size, halo in zip(cells, halos, strict=True))
-    longest = 1024 if which is Pass.FILTER_GRADIENT and targets > 1 else 4608
-    room = min(room, longest, max(whole * chunks // (ITEMS // 4), 512))
+    chunks = ceil_div(targets, target_chunk)
+    packings = chunks if is_gradient or source_chunk < sources else 1
+    weights = math.prod(geometry.shape(Pass.FILTER_GRADIENT))
+    ways = 1 if unfolded[-1] else max(source_counts[-1], target_counts[-1])
+
+    def footprint(box: Sequence[int]) -> int:
+        length, plane = _flat_sizes(box, halos)
+        items = source_chunk * source_planes * (plane + 32)
+        return (items + target_chunk * target_planes * (length + 32)) * vectors.item_bytes
+
+    def cycles(box: Sequence[int]) -> float:
+        length, plane = _flat_sizes(box, halos)
+        moved = sources * source_planes * plane * packings + targets * target_planes * math.prod(
+            box
+        )
+        to_move = (0.35 if ways in (1, 2, 4, 8) else 1.2) + 20 / (box[-1] * ways)
+        if box[-1] <= vectors.lanes - (ways == 1):
+            to_move = 2.5
+        to_multiply = 0.56 * ceil_div(length, vectors.lanes) + (3 if is_gradient else 0.3)
+        in_a_box = geometry.groups * moved * to_move + weights * to_multiply
+        return math.prod(map(ceil_div, cells, box)) * in_a_box + weights * (2.5 if upward else 0.5)
+
+    # A plane is as large as the cache allows, while that leaves enough pieces of work.
+    room = CACHE_BYTES // vectors.item_bytes
+    room //= source_chunk * source_planes + target_chunk * target_planes
+    shared_out = _flat_sizes(cells, halos)[1] * geometry.groups * chunks // (ITEMS // 4)
+    room = min(room, 1024 if is_gradient and targets > 1 else 4608, max(shared_out, 512))
     room = max(room, min(math.prod(2 * halo + 1 for halo in halos), 4 * room), 64)
     # Long rows are cheap to move, and a cut repeats the halo.
     reluctance = [halo + 0.25 for halo in halos[:-1]] + [4 * halos[-1] + 12]
     box = fit_box(cells, halos, reluctance, room)
+    if sum(map(bool, halos)) > 2:
+        # Vectors run through the halos of all but the outermost axis, so a slab wastes fewer.
+        slab = list(cells)
+        for axis in range(len(slab) - 2):
+            while slab[axis] > 1 and (
+                footprint(slab) > CACHE_BYTES or _flat_sizes(slab, halos)[0] > room
+            ):
+                slab[axis] = ceil_div(slab[axis], 2)
+        if footprint(slab) <= CACHE_BYTES:
+            box = min(box, slab, key=cycles)
 
-    boxes = math.prod(map(ceil_div, cells, box))
-    weights = math.prod(geometry.shape(Pass.FILTER_GRADIENT))
-    parts = ceil_div(ITEMS, chunks * ceil_div(sources, source_chunk))
+    parts = ceil_div(ITEMS, geometry.groups * chunks * ceil_div(sources, source_chunk))
     parts = min(parts, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
+    plan = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
+    return Blueprint(name, "direct", plan, cycles(box), footprint(box))
 
+
+def _flat_sizes(box: Sequence[int], halos: Sequence[int]) -> tuple[int, int]:
+    """From a box's first cell to its last, and the whole of it with its halos."""
     length, plane = 1, 1
     for size, halo in zip(reversed(box), reversed(halos), strict=True):
         length, plane = length + (size - 1) * plane, plane * (size + halo)
-    length = ceil_div(length, vectors.lanes)
-    repacked = which is Pass.FILTER_GRADIENT or source_chunk < sources
-    moved = sources * source_planes * plane * (ceil_div(targets, target_chunk) if repacked else 1)
-    moved += targets * target_planes * math.prod(box)
-    ways = 1 if unfolded[-1] else max(source_counts[-1], target_counts[-1])
-    move_cycles = (0.35 if ways in (1, 2, 4, 8) else 1.2) + 20 / (box[-1] * ways)
-    if box[-1] <= vectors.lanes - (ways == 1):
-        move_cycles = 2.5
-    cycles = boxes * geometry.groups * moved * move_cycles
-    cycles += boxes * weights * (0.56 * length + (3 if which is Pass.FILTER_GRADIENT else 0.3))
-    cycles += weights * (2.5 if upward else 0.5)
-    plan = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
-    return Blueprint(name, "direct", plan, cycles, held * (plane + 32) * vectors.item_bytes)
+    return length, plane
 
 
 def _planes(axis: Axis, upward: bool, unfolded: bool) -> _Planes:

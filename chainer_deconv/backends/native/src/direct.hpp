@@ -25,8 +25,8 @@ class Direct {
         target_(job.target()),
         source_chunk_(std::min(plan.source_chunk, source_.channels)),
         target_chunk_(std::min(plan.target_chunk, target_.channels)),
-        source_step_(times(planes_.source_planes, planes_.pitch)),
-        target_step_(times(planes_.target_planes, planes_.pitch)),
+        source_step_(times(planes_.source_planes, planes_.source_pitch)),
+        target_step_(times(planes_.target_planes, planes_.target_pitch)),
         boxes_(product(planes_.boxes)),
         parts_(std::min(plan.parts, boxes_)),
         team_(job.threads),
@@ -133,7 +133,7 @@ class Direct {
         if (i + 1 < count)
           prefetch(channel + array.channel_stride + run.bytes, run.count * runs.cell_stride);
         kernels_.split({channel + run.bytes, array.item, runs.cell_stride, run.count,
-                        planes + i * step + run.place, planes_.pitch, runs.ways, run.phase});
+                        planes + i * step + run.place, runs.pitch, runs.ways, run.phase});
       }
     }
   }
@@ -147,7 +147,7 @@ class Direct {
             planes[i * target_step_ + cell.place] + offset;
       for (const Runs::Run& run : runs.runs)
         kernels_.merge({channel + run.bytes, target_.item, runs.cell_stride, run.count,
-                        planes + i * target_step_ + run.place, planes_.pitch, runs.ways, run.phase},
+                        planes + i * target_step_ + run.place, runs.pitch, runs.ways, run.phase},
                        offset);
     }
   }
@@ -191,7 +191,8 @@ class Direct {
       family.source_rows = multiples(source_chunk_, source_step_);
       extend(family.source_rows, shared.size(), [&](Index tap) { return shared[tap]; });
       family.target_rows = multiples(target_chunk_, target_step_);
-      extend(family.target_rows, planes.size(), [&](Index i) { return planes[i] * planes_.pitch; });
+      extend(family.target_rows, planes.size(),
+             [&](Index i) { return planes[i] * planes_.target_pitch; });
       family.weights_row = source_.channels * family.taps_per_plane;
       family.weights = reinterpret_cast<const T*>(job_.W);
     }

@@ -63,6 +63,9 @@ inline Index ceil_div(Index value, Index divisor) {
 
 inline Index round_up(Index value, Index unit) { return ceil_div(value, unit) * unit; }
 
+// An odd number of cache lines, so that rows that far apart do not share cache sets.
+inline Index spread_pitch(Index length) { return (ceil_div(length, 16) | 1) * 16; }
+
 // For sizes of scratch memory: one that overflows cannot be allocated.
 inline Index times(Index left, Index right) {
   Index result;

@@ -36,7 +36,7 @@ class MatrixMethod {
     }
     joins_.swap(joins);
     rows_ = samples_ * cells_;
-    coarse_pitch_ = pitch_for(height_), fine_pitch_ = pitch_for(width_);
+    coarse_pitch_ = spread_pitch(height_), fine_pitch_ = spread_pitch(width_);
     coarse_rows_.reserve(times(rows_, coarse_pitch_));
     fine_rows_.reserve(times(rows_, fine_pitch_));
     fine_offsets_ = multiples(rows_, fine_pitch_);
@@ -60,8 +60,6 @@ class MatrixMethod {
 
   static constexpr Index panel_rows = 48, panel_columns = 2048 / sizeof(T),
                          panel_pitch = panel_columns + 16;
-
-  static Index pitch_for(Index length) { return (ceil_div(length, 16) | 1) * 16; }
 
   Panel panel_at(Index down, Index across) const {
     const Index row = down * panel_rows, column = across * panel_columns;

@@ -66,7 +66,7 @@ struct Runs {
   };
   std::vector<Run> runs;
   std::vector<Cell> cells;  // instead of runs that are too short for vectors
-  Index cell_stride, ways;
+  Index cell_stride, ways, pitch;
 };
 
 class Planes {
@@ -74,7 +74,7 @@ class Planes {
   std::vector<PlaneAxis> axes;
   Indices box, boxes;                  // on each axis: cells in a box, and boxes
   Index source_planes, target_planes;  // for each channel
-  Index pitch;                         // of a plane
+  Index source_pitch, target_pitch;    // of a plane
   Indices tap_source, tap_target;      // for each tap of W: its offset, and its plane
 
   Planes(const Job& job, const Indices& cells, const Indices& unfolded, Index lanes, int item)
@@ -91,10 +91,10 @@ class Planes {
     }
     strides_ = packed_strides(extents);
     source_planes = product(source_counts), target_planes = product(target_counts);
-    // Room for a last vector to overrun, in an odd number of cache lines to spread the cache sets.
-    pitch = (ceil_div(product(extents) + lanes - 1, 16) | 1) * 16;
-    source_steps_ = packed_strides(source_counts, pitch);
-    target_steps_ = packed_strides(target_counts, pitch);
+    source_pitch = spread_pitch(product(extents) + lanes - 1);  // A last vector may overrun.
+    target_pitch = spread_pitch(box_at(0).length);
+    source_steps_ = packed_strides(source_counts, source_pitch);
+    target_steps_ = packed_strides(target_counts, target_pitch);
     tap_source = tap_target = {0};
     for (size_t i = 0; i < axes.size(); ++i) {
       const PlaneAxis& axis = axes[i];
@@ -102,7 +102,7 @@ class Planes {
         return axis.source_plane[t] * source_steps_[i] + axis.shift[t] * strides_[i];
       });
       extend(tap_target, axis.shift.size(),
-             [&](Index t) { return axis.target_plane[t] * target_steps_[i] / pitch; });
+             [&](Index t) { return axis.target_plane[t] * target_steps_[i] / target_pitch; });
     }
   }
 
@@ -142,8 +142,8 @@ class Planes {
                stop - n, n % ways});
       }
       if (is_last) {
-        Runs all =
-            joined(bytes, places, own, {{}, {}, std::min(step, cut.size) * array.strides[i], ways});
+        Runs all = joined(bytes, places, own,
+                          {{}, {}, std::min(step, cut.size) * array.strides[i], ways, plane_step});
         if (array.item == item_) list_short_runs(all);
         return all;
       }
@@ -176,7 +176,7 @@ class Planes {
     if (!std::all_of(all.runs.begin(), all.runs.end(), is_short)) return;
     for (Runs::Run run : all.runs)
       for (Index i = 0; i < run.count; ++i) {
-        all.cells.push_back({run.bytes + i * all.cell_stride, run.place + run.phase * pitch});
+        all.cells.push_back({run.bytes + i * all.cell_stride, run.place + run.phase * all.pitch});
         if (++run.phase == all.ways) run.phase = 0, ++run.place;
       }
     all.runs.clear();
