@@ -8,7 +8,7 @@ import pytest
 import chainer_deconv
 import chainer_deconv.functions as F
 import chainer_deconv.links as L
-from chainer_deconv import arrays
+from chainer_deconv import arrays, selection
 from chainer_deconv.backends import registry
 from chainer_deconv.backends.base import Refusal
 
@@ -72,10 +72,28 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def backend(request):
-    """Each expected back end in turn. cuDNN hands what it refuses to cupy, as it does for users."""
+def backend(request, monkeypatch):
+    """Each expected back end in turn. cuDNN is preferred, not forced, since it refuses much."""
+    if request.param == "cudnn":
+        monkeypatch.setattr(registry, "BACKENDS", {"cudnn": None} | registry.BACKENDS)
+    selection.choose.cache_clear()
     with chainer_deconv.using_backend(None if request.param == "cudnn" else request.param):
         yield Backend(request.param)
+    selection.choose.cache_clear()
+
+
+@pytest.fixture
+def no_rankings(monkeypatch, tmp_path):
+    """Nothing is tuned yet. Calling the result forgets what is only in memory."""
+
+    def forget():
+        selection.choose.cache_clear()
+        selection._timings_of_class.cache_clear()
+
+    monkeypatch.setenv("CHAINER_DECONV_CACHE", str(tmp_path / "cache"))
+    forget()
+    yield forget
+    forget()
 
 
 @pytest.fixture(autouse=True)

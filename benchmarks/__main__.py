@@ -16,6 +16,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
+    add("--by-rule", action="store_true", help="do not autotune ours; PyTorch still searches")
     add("--precision", nargs="+", choices=PRECISIONS, help="default: all on a GPU, else float32")
     add(
         "--layers",
@@ -46,11 +47,24 @@ def main() -> None:
         dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
     ]
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
-    stem = "-".join(filter(None, [*stem, arguments.sweep and "sweep", arguments.tiny and "tiny"]))
+    stem = "-".join(
+        filter(
+            None,
+            [
+                *stem,
+                arguments.by_rule and "rule",
+                arguments.sweep and "sweep",
+                arguments.tiny and "tiny",
+            ],
+        )
+    )
     arguments.out.mkdir(parents=True, exist_ok=True)
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
-        machine, records = Machine(arguments.gpu, precision), runs.setdefault(precision, [])
+        machine, records = (
+            Machine(arguments.gpu, precision, not arguments.by_rule),
+            runs.setdefault(precision, []),
+        )
         ceilings = machine.ceilings()
         heading = (
             f"{machine.describe()}; {precision}. Matrix product {ceilings[0] / 1e9:,.0f} GFLOP/s, "

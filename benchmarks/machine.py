@@ -18,13 +18,13 @@ PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}  # 
 
 
 class Machine:
-    def __init__(self, on_gpu: bool, precision: str) -> None:
+    def __init__(self, on_gpu: bool, precision: str, autotune: bool) -> None:
         self.on_gpu, self.precision, self.dtype = on_gpu, precision, np.dtype(PRECISIONS[precision])
         self.xp = chainer.backends.cuda.cupy if on_gpu else np
         self.torch_device = "cuda" if on_gpu else "cpu"
         self.threads = torch.get_num_threads()
         tf32 = precision == "tf32"
-        chainer.config.autotune = torch.backends.cudnn.benchmark = True
+        chainer.config.autotune, torch.backends.cudnn.benchmark = autotune, True
         chainer.config.use_cudnn_tensor_core = "always" if tf32 else "auto"
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 

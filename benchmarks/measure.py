@@ -67,7 +67,7 @@ def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict
 
 
 def _times(calls: dict[str, Call], machine: Machine, rounds: int) -> dict[str, float]:
-    turn = 0.01 if machine.on_gpu else 0.04  # seconds
+    turn = 0.015 if machine.on_gpu else 0.04  # seconds
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

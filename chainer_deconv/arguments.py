@@ -1,7 +1,8 @@
 """Turn what users type for stride, pad and the rest into checked tuples of integers."""
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 MAX_AXES = 10
@@ -35,6 +36,23 @@ def parse_options(
     groups: int = 1,
     output_padding: PerAxis = 0,
 ) -> Options:
+    given = ndim, stride, pad, outsize, dilate, groups, output_padding
+    # Parsing takes as long as a small layer. Other forms cannot be keys, or equal 1 as 1.0 does.
+    for value in given:
+        if type(value) not in _PLAIN and (type(value) is not tuple or {*map(type, value)} - _PLAIN):
+            return _parse(*given)
+    return _parse_once(*given)
+
+
+def _parse(
+    ndim: int,
+    stride: PerAxis,
+    pad: Pad,
+    outsize: Outsize,
+    dilate: PerAxis,
+    groups: int,
+    output_padding: PerAxis,
+) -> Options:
     ndim = parse_ndim(ndim)
     options = Options(
         per_axis("stride", stride, ndim, least=1),
@@ -57,6 +75,10 @@ def parse_options(
                 f"dilate on each axis, here {limits}"
             )
     return options
+
+
+_PLAIN = {int, str, type(None)}
+_parse_once: Callable[..., Options] = functools.lru_cache(maxsize=1024)(_parse)
 
 
 def parse_ndim(ndim: int) -> int:

@@ -24,7 +24,7 @@ def module(device: int) -> Any:
 
 
 def device_of(array: Array) -> int:
-    return CPU if isinstance(array, np.ndarray) else int(array.device.id)
+    return CPU if isinstance(array, np.ndarray) else int(array.data.device_id)
 
 
 def device_name(device: int) -> str:

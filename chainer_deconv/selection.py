@@ -11,7 +11,7 @@ from chainer_deconv.arguments import ArgumentError
 from chainer_deconv.backends import registry
 from chainer_deconv.backends.base import Candidate, Plan, Problem, Refusal
 from chainer_deconv.config import Settings
-from chainer_deconv.tuning import choice, timer
+from chainer_deconv.tuning import choice, records, timer
 from chainer_deconv.tuning.choice import Timing
 
 CACHED_PLANS = 1024
@@ -73,13 +73,15 @@ class _Offers:
 
     def ranked(self, timings: list[Timing]) -> Iterator[tuple[str, Candidate]]:
         """Those that were timed, fastest first, and then all in the rule's order."""
-        for timing in timings:
+        for timing in (timing for timing in timings if timing.backend in self.backends):
             for candidate in self._of(timing.backend):
                 if candidate.name == timing.name:
                     yield timing.backend, candidate
-        for backend in self.backends:
-            for candidate in self._of(backend):
-                yield backend, candidate
+        for reserves in False, True:
+            for backend in self.backends:
+                yield from (
+                    (backend, each) for each in self._of(backend) if each.is_reserve == reserves
+                )
 
     def _of(self, backend: str) -> list[Candidate]:
         if backend not in self._asked:
@@ -92,18 +94,22 @@ class _Offers:
 
 
 def _timings(offers: _Offers) -> list[Timing]:
+    size_class = choice.size_class(offers.problem)
     with _tuning:
-        timings = _timings_of_class(choice.size_class(offers.problem), offers.settings)
+        timings = _timings_of_class(size_class, offers.settings)
         if not timings:
             try:
                 bench = timer.GpuBench(offers.problem, offers.settings)
             except MemoryError:
                 return []
             timings += choice.rank(offers.ranked([]), bench)
+            # A failure may be a passing lack of memory, so such a ranking is not for later runs.
+            if all(timing.seconds < math.inf for timing in timings):
+                records.save(size_class, offers.settings, timings)
         return timings
 
 
 @functools.lru_cache(maxsize=CACHED_PLANS)
 def _timings_of_class(size_class: Problem, settings: Settings) -> list[Timing]:
-    """A list to share among the problems of a class. The first of them fills it."""
-    return []
+    """A list to share among the problems of a class. If it is empty, the first of them fills it."""
+    return records.load(size_class, settings)

@@ -67,6 +67,13 @@ def random_layer(seed):
             return layer
 
 
+def problem(layer, dtype="float32", which=Pass.DECONVOLUTION):
+    """On a GPU that need not exist."""
+    options = parse_options(len(layer.size), **layer.options)
+    geometry = deconvolution_geometry(*layer.shapes[:3], options)
+    return Problem(which, geometry, (np.dtype(dtype),) * 3, device=0)
+
+
 def forward_backward(x, W, b, gy, function=F.deconvolution_nd, **options):
     """y, gx, gW and gb, as arrays."""
     inputs = [chainer.Variable(array) for array in (x, W, b)]

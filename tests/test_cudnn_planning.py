@@ -2,20 +2,12 @@
 
 import numpy as np
 import pytest
-from layers import TABLE, random_layer
+from layers import TABLE, problem, random_layer
 from reference import Layer
 
-from chainer_deconv.arguments import parse_options
-from chainer_deconv.backends.base import Problem, Refusal
+from chainer_deconv.backends.base import Refusal
 from chainer_deconv.backends.cudnn import planning
 from chainer_deconv.config import Settings
-from chainer_deconv.geometry import Pass, deconvolution_geometry
-
-
-def problem(layer, dtype="float32"):
-    options = parse_options(len(layer.size), **layer.options)
-    geometry = deconvolution_geometry(*layer.shapes[:3], options)
-    return Problem(Pass.DECONVOLUTION, geometry, (np.dtype(dtype),) * 3, device=0)
 
 
 def test_cudnn_would_derive_our_sizes():

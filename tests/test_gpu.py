@@ -2,13 +2,18 @@
 
 import concurrent.futures
 import re
+import subprocess
+import sys
+import types
+from pathlib import Path
 
 import chainer
 import numpy as np
 import pytest
 import reference
 from chainer.backends.cuda import cupy
-from layers import TABLE, check_layer, forward_backward
+from devices import DEVICES
+from layers import TABLE, check_candidates, check_layer, forward_backward
 from reference import Layer, assert_close
 
 import chainer_deconv
@@ -18,6 +23,7 @@ from chainer_deconv.backends import columns
 from chainer_deconv.tuning import choice
 
 pytestmark = pytest.mark.gpu
+prefer_cudnn = pytest.mark.parametrize("backend", ["cudnn"], indirect=True)
 
 DENSE = Layer((16, 16), 4, 2, 1, batch=8, c_in=64, c_out=64)
 
@@ -33,7 +39,7 @@ def chosen(layer, dtype="float32"):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_autotune_searches_each_pass_once(backend, monkeypatch, dtype):
+def test_autotune_searches_each_pass_once(backend, monkeypatch, no_rankings, dtype):
     searches, rank = [], choice.rank
     monkeypatch.setattr(
         choice, "rank", lambda *given: searches.append(rank(*given)) or searches[-1]
@@ -46,20 +52,22 @@ def test_autotune_searches_each_pass_once(backend, monkeypatch, dtype):
     assert all(timing.seconds < 1 for timings in searches for timing in timings)
 
 
-def test_use_cudnn():
+@prefer_cudnn
+def test_use_cudnn(backend):
     assert chosen(DENSE) == chosen(TABLE["1-D"]) == ["cudnn"] * 3
     with chainer.using_config("use_cudnn", "never"):
         assert chosen(DENSE) == ["cupy"] * 3
 
 
-def test_what_cudnn_refuses_goes_to_cupy_unless_forced():
+@prefer_cudnn
+def test_what_cudnn_refuses_goes_to_cupy_unless_forced(backend):
     layer = TABLE["4-D, groups"]
     assert chosen(layer) == ["cupy"] * 3
     with chainer_deconv.using_backend("cudnn"), pytest.raises(RuntimeError, match="at most 3"):
         ops.deconvolution(*on_gpu(layer)[:3], **layer.options)
 
 
-def test_tf32_only_when_asked():
+def test_tf32_only_when_asked(backend):
     layer = Layer((32, 32), 3, 1, 1, batch=8, c_in=128, c_out=128)
     x, W, _, _ = on_gpu(layer)
     exact = ops.deconvolution(x.astype(float), W.astype(float), pad=1)
@@ -70,8 +78,9 @@ def test_tf32_only_when_asked():
     assert errors["auto"] < 1e-5 < errors["always"] < 2e-3
 
 
+@prefer_cudnn
 @pytest.mark.parametrize("limit", [0, 4096])
-def test_workspace_limit(monkeypatch, limit):
+def test_workspace_limit(backend, monkeypatch, limit):
     sizes, alloc = [], cupy.cuda.alloc
     monkeypatch.setattr(cupy.cuda, "alloc", lambda size: sizes.append(size) or alloc(size))
     monkeypatch.setattr(config, "workspace_limit", None)
@@ -81,11 +90,11 @@ def test_workspace_limit(monkeypatch, limit):
         assert max(sizes) > limit
         sizes.clear()
         chainer.cuda.set_max_workspace_size(limit)
-    forward_backward(*arrays, **DENSE.options)
-    assert max(sizes, default=0) <= limit
+        forward_backward(*arrays, **DENSE.options)
+    assert max(sizes) <= limit
 
 
-def test_no_memory_for_a_workspace(monkeypatch):
+def test_no_memory_for_a_workspace(backend, monkeypatch):
     def exhausted(size):
         raise cupy.cuda.memory.OutOfMemoryError(size, 0)
 
@@ -157,3 +166,52 @@ def test_past_two_to_the_31(backend):
     for result, wanted in zip((y[-1:], gx[-1:], gW, gb), expected, strict=True):
         assert_close(result, wanted)
     assert (y[:-1:64] == b[:, None, None]).all()
+
+
+@pytest.mark.parametrize("name", ["kernel 4, stride 2", "depthwise", "4-D, groups"])
+def test_a_warm_call_can_be_captured(backend, name):
+    # Capture fails on any wait for the GPU, so this also shows that there is none.
+    layer, stream = TABLE[name], cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        x, W, b, gy = on_gpu(layer)
+        forward_backward(x, W, b, gy, **layer.options)
+        stream.begin_capture()
+        results = forward_backward(x, W, b, gy, **layer.options)
+        graph = stream.end_capture()
+        fresh = layer.arrays(seed=1)
+        for array, values in zip((x, W, b, gy), fresh, strict=True):
+            array.set(values)
+        graph.launch()
+        for result, expected in zip(results, reference.everything(layer, *fresh), strict=True):
+            assert_close(result, expected)
+
+
+def test_deterministic_across_processes():
+    code = """
+import hashlib, sys, chainer_deconv, chainer, cupy
+sys.path.insert(0, sys.argv[1])
+from layers import Layer, forward_backward
+chainer.config.cudnn_deterministic = chainer.config.autotune = True
+layer = Layer((16, 16), 4, 2, 1, batch=32, c_in=64, c_out=64)
+results = forward_backward(*map(cupy.asarray, layer.arrays()), **layer.options)
+print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+"""
+    command = [sys.executable, "-c", code, Path(__file__).parent]
+    assert subprocess.check_output(command) == subprocess.check_output(command)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("name", ["kernel 4, stride 2", "3-D", "large kernel", "groups"])
+def test_kernels_for_older_gpus(name, dtype, monkeypatch):
+    from chainer_deconv.backends.cuda import backend as cuda
+
+    if cuda.limits_of(0).capability < 80:
+        pytest.skip("needs tensor cores of compute capability 8.0")
+    monkeypatch.setattr(cuda, "limits_of", lambda device: DEVICES["RTX 3060"])
+    gpu = types.SimpleNamespace(
+        device=0, xp=cupy, send=lambda *given: [a if a is None else cupy.asarray(a) for a in given]
+    )
+    counts = check_candidates(
+        gpu, TABLE[name], dtype, lambda each: cuda.candidates(each, config.Settings())
+    )
+    assert min(counts) > 2

@@ -1,17 +1,20 @@
 """The search, on a bench that only pretends to be a GPU."""
 
 import math
+import multiprocessing
 
 import numpy as np
 import pytest
 
-from chainer_deconv import selection
+from chainer_deconv import disk_cache, selection
 from chainer_deconv.arguments import parse_options
 from chainer_deconv.backends import registry
 from chainer_deconv.backends.base import Candidate, Problem, Refusal
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Pass, deconvolution_geometry
-from chainer_deconv.tuning import choice, timer
+from chainer_deconv.tuning import choice, records, timer
+
+PLANS = {"cupy": {"usual": 3.0}, "cudnn": {"slow": 4.0, "best": 1.0}}
 
 
 class Bench:
@@ -55,26 +58,21 @@ def test_each_back_end_gets_its_turn():
 
 
 @pytest.fixture
-def searches(monkeypatch):
+def searches(monkeypatch, no_rankings):
     """Makes the GPU back ends pretend too. Lists the searches that take place."""
 
     class Backend:
         def __init__(self, name):
-            self.plans = {"cudnn": {"wrong": Refusal(), "usual": 3.0}, "cupy": {"best": 1.0}}[name]
+            self.plans = PLANS[name]
 
         def candidates(self, problem, settings):
             return [candidate for _, candidate in offers(**self.plans)]
 
-    def forget():
-        selection.choose.cache_clear()
-        selection._timings_of_class.cache_clear()
-
     started = []
     monkeypatch.setattr(registry, "load", Backend)
     monkeypatch.setattr(timer, "GpuBench", lambda *arguments: started.append(arguments) or Bench())
-    forget()
-    yield started
-    forget()
+    monkeypatch.setattr(records, "environment", lambda device: "a GPU")
+    return started
 
 
 def speech(length):
@@ -93,8 +91,57 @@ def test_no_search_without_autotune(searches):
     assert not searches
 
 
-def test_a_wrong_candidate_is_not_even_a_fallback(searches):
-    failed = (("cupy", "best"),)
-    assert selection.choose(speech(9), Settings(autotune=True), failed).name == "usual"
+def test_a_wrong_candidate_is_not_even_a_fallback(searches, monkeypatch):
+    monkeypatch.setitem(PLANS, "cudnn", {"wrong": Refusal()})
+    assert tuned() == "usual"
     with pytest.raises(Refusal):
-        selection.choose(speech(9), Settings(autotune=True), (*failed, ("cudnn", "usual")))
+        selection.choose(speech(9), Settings(autotune=True), (("cupy", "usual"),))
+
+
+def tuned():
+    return selection.choose(speech(9), Settings(autotune=True), ()).name
+
+
+def test_a_ranking_is_found_on_disk(searches, no_rankings, monkeypatch):
+    for _ in range(2):
+        assert tuned() == "best"
+        no_rankings()
+    assert len(searches) == 1
+    monkeypatch.setattr(records, "environment", lambda device: "a newer driver")
+    assert (tuned(), len(searches)) == ("best", 2)
+
+
+@pytest.mark.parametrize("damage", [lambda text: b"", lambda text: text[:-9], bytes.upper])
+def test_a_damaged_cache_only_costs_time(searches, no_rankings, damage):
+    tuned()
+    (entry,) = disk_cache.folder().iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    no_rankings()
+    assert (tuned(), len(searches)) == ("best", 2)
+
+
+def test_a_stale_name_is_passed_over(searches, no_rankings, monkeypatch):
+    tuned()
+    no_rankings()
+    monkeypatch.setitem(PLANS, "cudnn", {"slow": 4.0})
+    assert tuned() == "usual"
+
+
+def test_a_cache_that_cannot_be_written(searches):
+    disk_cache.folder().write_text("a file, where the folder should be")
+    assert tuned() == "best"
+
+
+def write_and_read(number):
+    content = bytes([number]) * 100_000
+    for _ in range(30):
+        disk_cache.write("key", content)
+        found = disk_cache.read("key")
+        assert found == found[:1] * len(content)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_several_processes_write_at_once(no_rankings):
+    with multiprocessing.get_context("fork").Pool(4) as pool:
+        pool.map(write_and_read, range(4))
+    assert len(list(disk_cache.folder().iterdir())) == 1

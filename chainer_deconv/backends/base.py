@@ -37,6 +37,7 @@ class Problem(NamedTuple):
 class Candidate(NamedTuple):
     name: str  # the same in every process, and for similar sizes
     build: Callable[[], Plan]  # may raise Refusal
+    is_reserve: bool = False  # The rule tries the other back ends before it.
 
 
 class Backend(Protocol):

@@ -25,8 +25,8 @@ BACKENDS = {
         "native.backend", False, "install a C++17 compiler, then reinstall this package"
     ),
     "numpy": Entry("host", False, "reinstall NumPy"),
-    "cudnn": Entry("cudnn.backend", True, _GPU_FIX),
     "cupy": Entry("cuda.backend", True, _GPU_FIX),
+    "cudnn": Entry("cudnn.backend", True, _GPU_FIX),
 }
 
 

@@ -9,7 +9,7 @@ from chainer.utils.type_check import InvalidType
 
 from chainer_deconv import arrays
 from chainer_deconv.arguments import ArgumentError
-from chainer_deconv.geometry import Shape, spatial_axes
+from chainer_deconv.geometry import spatial_axes
 
 INPUT_NAMES = ("x", "W", "b")
 
@@ -39,20 +39,19 @@ def check_inputs(inputs: Sequence[Any]) -> None:
     """Chainer has checks for this too, but they name no argument."""
     if len(inputs) not in (2, 3):
         raise ArgumentError(f"got {len(inputs)} inputs: must be x and W, or x, W and b")
-    named = dict(zip(INPUT_NAMES, map(chainer.as_array, inputs), strict=False))
-    arrays.check(**named)
-
-
-def shape_of(name: str, value: Any) -> Shape:
-    array = chainer.as_array(value)
-    if not hasattr(array, "shape"):
-        arrays.check(**{name: array})
-    return array.shape  # type: ignore[no-any-return]
+    arrays.check(**dict(zip(INPUT_NAMES, map(_array_of, inputs), strict=False)))
 
 
 def count_axes(x: Any, expected: int | None = None) -> int:
+    array = _array_of(x)
     with as_invalid_type():
-        ndim = spatial_axes(shape_of("x", x))
+        if not hasattr(array, "shape"):
+            arrays.check(x=array)
+        ndim = spatial_axes(array.shape)
         if expected not in (None, ndim):
-            raise ArgumentError(f"x has shape {x.shape}: must have {expected} spatial axes")
+            raise ArgumentError(f"x has shape {array.shape}: must have {expected} spatial axes")
     return ndim
+
+
+def _array_of(value: Any) -> Any:
+    return value.array if isinstance(value, chainer.Variable) else value

@@ -11,6 +11,7 @@ from chainer_deconv.arguments import Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.arrays import Array, check_dtype
 from chainer_deconv.functions.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import Variables, gradients
+from chainer_deconv.functions.quick import QuickNode
 from chainer_deconv.geometry import Geometry, Pass, Shape, deconvolution_geometry
 
 
@@ -24,6 +25,8 @@ class DeconvolutionND(chainer.Function):
     >>> upsample(np.array([[[1.0, 2.0]]]), np.ones((1, 1, 2)))
     variable([[[1., 1., 2., 2.]]])
     """
+
+    _node: Any
 
     def __init__(
         self,
@@ -44,11 +47,11 @@ class DeconvolutionND(chainer.Function):
     def __call__(self, *inputs: Any) -> chainer.Variable:
         if len(inputs) == 3 and inputs[2] is None:
             inputs = inputs[:2]
+        if self._node is not None and self.node.inputs is not None:
+            self._node = None  # That node belongs to an earlier call's graph.
         with as_invalid_type():
             check_inputs(inputs)
-        if self.node.inputs is not None:
-            self._node = None  # That node belongs to an earlier call's graph.
-        return super().__call__(*inputs)
+            return super().__call__(*inputs)
 
     @property
     def node(self) -> chainer.FunctionAdapter:
@@ -87,12 +90,16 @@ class DeconvolutionND(chainer.Function):
         return gradients(Pass.DECONVOLUTION, geometry, operands, dtypes, gy, wanted)
 
 
-class _Adapter(chainer.FunctionAdapter):
+class _Adapter(chainer.FunctionAdapter, QuickNode):
     """Differentiates on variables. Chainer's own adapter uses arrays, which ends the graph."""
 
     def __init__(self, function: DeconvolutionND) -> None:
         super().__init__(function)
         self._local_function_hooks = function._hooks  # They outlive any one call's node.
+
+    def is_ordinary(self) -> bool:
+        # A subclass may have type checks of its own, or more outputs.
+        return type(self._function) is DeconvolutionND and super().is_ordinary()
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         function = self.function

@@ -8,10 +8,10 @@ standing in for the result.
 from collections.abc import Sequence
 
 import chainer
-import chainerx
 
 from chainer_deconv import dispatch
 from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.functions.quick import QuickNode
 from chainer_deconv.geometry import Geometry, Pass
 
 Variables = Sequence[chainer.Variable]
@@ -27,32 +27,18 @@ def gradients(
 ) -> Variables:
     """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
     known = dict(zip((*which.operands, which), (*operands, result_gradient), strict=True))
-    found = []
-    unobserved = not chainer.config.enable_backprop and is_unobserved()
+    found: list[chainer.Variable] = []
     for index in wanted:
         if index == 2:
-            node, inputs = BiasGradient(dtypes[index]), [result_gradient]
+            found += BiasGradient(dtypes[index]).apply((result_gradient,))
         else:
             other = which.operands[index]
-            node, inputs = (
-                PassNode(other, geometry, dtypes[index]),
-                [known[r] for r in other.operands],
-            )
-        if unobserved and inputs[0].xp is not chainerx:
-            # Applying a node takes longer than a small pass, and nobody would see this one.
-            found.append(chainer.Variable(node.forward([each.array for each in inputs])[0]))
-        else:
-            found += node.apply(inputs)
+            left, right = other.operands
+            found += PassNode(other, geometry, dtypes[index]).apply((known[left], known[right]))
     return tuple(found)
 
 
-def is_unobserved() -> bool:
-    """Whether no hook, debug check or static graph is watching the nodes that are applied."""
-    config = chainer.config
-    return not (config.debug or config.schedule_func or chainer.get_function_hooks())
-
-
-class PassNode(chainer.FunctionNode):
+class PassNode(QuickNode):
     def __init__(self, which: Pass, geometry: Geometry, dtype: Dtype) -> None:
         self.which, self.geometry, self.dtype = which, geometry, dtype
 
@@ -73,7 +59,7 @@ class PassNode(chainer.FunctionNode):
         return gradients(self.which, self.geometry, operands, dtypes, grad_outputs[0], indexes)
 
 
-class BiasGradient(chainer.FunctionNode):
+class BiasGradient(QuickNode):
     def __init__(self, dtype: Dtype) -> None:
         self.dtype = dtype
 

@@ -1,9 +1,15 @@
-"""The candidates that run through CuPy alone."""
+"""Our own kernels, and the columns method, as candidates."""
+
+import functools
 
 import cupy
+import numpy as np
 
+from chainer_deconv.arrays import Array
 from chainer_deconv.backends import columns
-from chainer_deconv.backends.base import Candidate, Problem
+from chainer_deconv.backends.base import Candidate, Plan, Problem
+from chainer_deconv.backends.cuda import planning
+from chainer_deconv.backends.cuda.launches import Limits, Recipe
 from chainer_deconv.backends.gpu import bias, runtime
 from chainer_deconv.config import Settings
 
@@ -15,4 +21,38 @@ def describe() -> str:
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
-    return [columns.candidate(problem)]
+    own = [
+        Candidate(recipe.name, functools.partial(_plan, problem, recipe), not recipe.is_promising)
+        for recipe in planning.recipes(problem, settings, limits_of(problem.device))
+    ]
+    return [*own, columns.candidate(problem)._replace(is_reserve=True)]
+
+
+@functools.cache
+def limits_of(device: int) -> Limits:
+    facts = cupy.cuda.runtime.getDeviceProperties(device)
+    return Limits(
+        10 * facts["major"] + facts["minor"],
+        facts["multiProcessorCount"],
+        facts["sharedMemPerBlockOptin"],
+        facts["sharedMemPerMultiprocessor"],
+    )
+
+
+def _plan(problem: Problem, recipe: Recipe) -> Plan:
+    launches = [
+        (runtime.kernel(recipe.source, name, problem.device, shared), (blocks,), (threads,), shared)
+        for name, blocks, threads, shared in recipe.launches
+    ]
+    # CuPy passes an array of one record by value.
+    sizes = np.zeros(1, [("numbers", f"i{recipe.number_bytes}", len(recipe.sizes))])
+    sizes["numbers"] = recipe.sizes
+    scratch_bytes = recipe.scratch_bytes
+
+    def run(first: Array, second: Array, b: Array | None, out: Array) -> None:
+        scratch = cupy.cuda.alloc(scratch_bytes) if scratch_bytes else None
+        arguments = first, second, 0 if b is None else b, out, scratch.ptr if scratch else 0, sizes
+        for kernel, grid, block, shared in launches:
+            kernel(grid, block, arguments, shared)
+
+    return runtime.on_any_arrays(problem, run)

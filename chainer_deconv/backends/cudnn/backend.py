@@ -47,7 +47,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 class _Graph:
     def __init__(self, problem: Problem, layout: planning.Layout, settings: Settings) -> None:
         self.problem, self.layout, self.workspace_limit = problem, layout, settings.workspace_limit
-        self.handle = _handle(problem.device)
+        self.handle, self.selected = _handle(problem.device), -1
         sum_type = _TYPES[problem.sum_dtype.itemsize]
         self.graph = graph = cudnn.pygraph(
             io_data_type=_TYPES[problem.dtype.itemsize],
@@ -71,7 +71,7 @@ class _Graph:
     def build(self, index: int) -> Plan:
         try:
             with _handles:
-                self.graph.build_plan_at_index(index)
+                self._select(index)
                 size = self.graph.get_workspace_size_plan_at_index(index)
         except _FAILURES as error:
             raise Refusal(f"no engine suits the settings ({_first_line(error)})") from None
@@ -81,6 +81,12 @@ class _Graph:
         if self.layout.has_margins:
             plan = functools.partial(self._with_margins, plan)
         return runtime.on_any_arrays(self.problem, plan)
+
+    def _select(self, index: int) -> None:
+        # execute_plan_at_index would filter all the plans again, which takes longer than most run.
+        if index != self.selected:
+            self.graph.build_plan_at_index(index)
+            self.selected = index
 
     def _with_margins(
         self, plan: Plan, first: Array, second: Array, b: Array | None, out: Array
@@ -107,7 +113,8 @@ class _Graph:
         try:
             with _handles:
                 cudnn.set_stream(self.handle, cupy.cuda.get_current_stream().ptr)
-                self.graph.execute_plan_at_index(pointers, workspace.ptr, index, self.handle)
+                self._select(index)
+                self.graph.execute(pointers, workspace.ptr, self.handle)
         except _FAILURES as error:
             raise Refusal(f"cuDNN could not launch it ({_first_line(error)})") from None
         if b is not None:

@@ -22,7 +22,7 @@ def add_bias(array: Array, bias: Array) -> None:
     """Both arrays are packed, and of one dtype."""
     width, length = _packets(array)
     count = array.size // width
-    _kernel("add_bias", array.itemsize, width)(
+    _kernel("add_bias", array.itemsize, width, array.data.device_id)(
         (ceil_div(count, _PACKETS_PER_BLOCK),), (_THREADS,), (array, bias, count, len(bias), length)
     )
 
@@ -35,10 +35,12 @@ def sum_channels(array: Array, out: Array) -> None:
     parts = min(ceil_div(count, _PACKETS_PER_BLOCK), ceil_div(_BLOCKS_TO_FILL_A_GPU, channels))
     sums = cupy.empty((channels, parts), sum_dtype(dtype))
     totals = out if out.dtype == dtype else cupy.empty(channels, dtype)
-    _kernel("sum_parts", dtype.itemsize, width)(
+    _kernel("sum_parts", dtype.itemsize, width, array.data.device_id)(
         (channels, parts), (_THREADS,), (array, sums, count, length)
     )
-    _kernel("sum_totals", dtype.itemsize, width)((channels,), (_THREADS,), (sums, totals, parts))
+    _kernel("sum_totals", dtype.itemsize, width, array.data.device_id)(
+        (channels,), (_THREADS,), (sums, totals, parts)
+    )
     if totals is not out:
         out[...] = totals
 
@@ -51,6 +53,6 @@ def _packets(array: Array) -> tuple[int, int]:
 
 
 @functools.cache
-def _kernel(name: str, item_bytes: int, width: int) -> Any:
-    text = source(__package__, "bias.cu", ITEM_BYTES=item_bytes, WIDTH=width, THREADS=_THREADS)
-    return runtime.kernel(text, name)
+def _kernel(name: str, item_bytes: int, width: int, device: int) -> Any:
+    text = source(["gpu/bias.cu"], ITEM_BYTES=item_bytes, WIDTH=width, THREADS=_THREADS)
+    return runtime.kernel(text, name, device)

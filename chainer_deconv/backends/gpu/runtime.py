@@ -5,11 +5,14 @@ from typing import Any
 
 import cupy
 
+from chainer_deconv import disk_cache
 from chainer_deconv.arrays import Array, Dtype
-from chainer_deconv.backends.base import Plan, Problem
-from chainer_deconv.backends.gpu.sources import OPTIONS, Source
+from chainer_deconv.backends.base import Plan, Problem, Refusal
+from chainer_deconv.backends.gpu import sources
 
 ALIGNMENT = 16  # bytes
+
+nvrtc = cupy.cuda.nvrtc
 
 if cupy.cuda.runtime.getDeviceCount() == 0:
     raise RuntimeError("CuPy finds no GPU")
@@ -27,8 +30,45 @@ def describe_devices() -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def kernel(source: Source, name: str) -> Any:
-    return cupy.RawKernel(source.text(), name, options=OPTIONS)
+def kernel(source: sources.Source, name: str, device: int, shared_bytes: int = 0) -> Any:
+    """Call it with (grid, block, arguments, shared bytes). It runs on the current stream."""
+    with cupy.cuda.Device(device):
+        function = _module(source, device).get_function(name)
+        if shared_bytes > 48 << 10:
+            attribute = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            cupy.cuda.driver.funcSetAttribute(function.ptr, attribute, shared_bytes)
+    return function
+
+
+@functools.lru_cache(maxsize=512)
+def _module(source: sources.Source, device: int) -> Any:
+    # RawKernel will not do: it cannot target sm_90a, and it flushes subnormal numbers to zero.
+    text, gpu = source.text(), cupy.cuda.Device(device)
+    options = sources.options(int(gpu.compute_capability), nvrtc.getSupportedArchs())
+    key = repr((text, options, nvrtc.getVersion()))
+    code = disk_cache.read(key)
+    if code is None:
+        code = _compile(text, options)
+        disk_cache.write(key, code)
+    module = cupy.cuda.Module()
+    try:
+        module.load(code)
+    except cupy.cuda.driver.CUDADriverError as error:
+        raise Refusal(f"the driver cannot load the kernel: {error}") from None
+    return module
+
+
+def _compile(text: str, options: tuple[str, ...]) -> bytes:
+    program = nvrtc.createProgram(text, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, options)
+        return bytes(nvrtc.getCUBIN(program) if "sm_" in options[-1] else nvrtc.getPTX(program))
+    except nvrtc.NVRTCError:
+        raise Refusal(
+            f"NVRTC cannot compile the kernel: {nvrtc.getProgramLog(program)[:500]}"
+        ) from None
+    finally:
+        nvrtc.destroyProgram(program)
 
 
 def packed(array: Array, dtype: Dtype) -> Array:

@@ -1,0 +1,94 @@
+"""Plan kernels/direct.cu and kernels/direct_gradient.cu, which run on any GPU and in any dtype."""
+
+import math
+from collections.abc import Iterator
+
+from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task
+from chainer_deconv.geometry import Pass
+from chainer_deconv.phases import ceil_div
+
+MOST_ROW_TAPS = 32
+MOST_WINDOW = 96  # cells of one row that a thread holds
+MOST_CHANNEL_PAIRS = 1024  # in a group; beyond that, a matrix product is far faster
+MOST_SCRATCH_BYTES = 64 << 20
+
+
+def recipes(task: Task) -> Iterator[Recipe]:
+    last, pairs = task.axes[-1], math.prod(task.channels)
+    if pairs > MOST_CHANNEL_PAIRS or max(last.kernel, last.stride, last.span // 2) > MOST_ROW_TAPS:
+        return
+    # A thread's run of fine cells fills one or two 16-byte packets.
+    usual = max(16 // task.item_bytes // last.stride, 1)
+    runs = (2 * usual, usual) if task.which is Pass.FILTER_GRADIENT else (usual, 2 * usual)
+    for run in runs if pairs <= 16 else runs[:1]:
+        if (run - 1) * last.stride + last.span <= MOST_WINDOW:
+            yield from (_gradient if task.which is Pass.FILTER_GRADIENT else _correlation)(
+                task, run
+            )
+
+
+def _is_promising(task: Task) -> bool:
+    # Tensor cores work on at least 4 by 8 channels and phases, mostly zeros for such layers.
+    return math.prod(task.channels) * min(task.geometry.taps, 256) <= 128 or (
+        math.prod(task.channels) == 1 and task.geometry.groups > 1
+    )
+
+
+def _row_constants(task: Task, run: int) -> dict[str, int]:
+    last, packet = task.axes[-1], 16 // task.item_bytes
+    coarse_width = math.gcd(run, last.coarse, packet)
+    fine_width = math.gcd(run * last.stride, last.fine, packet)
+    if task.upward:
+        start = ceil_div(last.pad - last.span + 1, last.stride)
+        stop = (run * last.stride - 1 + last.pad) // last.stride + 1
+    else:
+        start, stop = -last.pad, (run - 1) * last.stride + last.span - last.pad
+    return {
+        "RUN": run,
+        "ROW_PAD": last.pad,
+        "WINDOW_START": start,
+        "WINDOW": stop - start,
+        "SOURCE_WIDTH": coarse_width if task.upward else fine_width,
+        "TARGET_WIDTH": fine_width if task.upward else coarse_width,
+        "FILTER_WIDTH": math.gcd(last.kernel, packet),
+    }
+
+
+def _correlation(task: Task, run: int) -> Iterator[Recipe]:
+    results, targets = run * (task.axes[-1].stride if task.upward else 1), task.channels[1]
+    chunks = ceil_div(targets, max(min(32 // results, 8), 1))
+    pieces = [axis.fine if task.upward else axis.coarse for axis in task.axes]
+    pieces[-1] = ceil_div(pieces[-1], results)
+    count, threads = math.prod(pieces) * task.geometry.groups * chunks, 256
+    constants = {**_row_constants(task, run), "CHUNK": ceil_div(targets, chunks)}
+    yield Recipe(
+        f"direct, runs of {run}",
+        task.source(["rows.cuh", "direct.cu"], THREADS=threads, **constants),
+        (Launch("correlate", ceil_div(count, threads), threads),),
+        task.sizes(pieces, count),
+        0,
+        _is_promising(task),
+    )
+
+
+def _gradient(task: Task, run: int) -> Iterator[Recipe]:
+    row_taps, threads = task.axes[-1].kernel, 128
+    all_rows = task.geometry.taps // row_taps
+    row_sets = ceil_div(all_rows, MOST_ROW_TAPS // row_taps)
+    pieces = [axis.coarse for axis in task.axes]
+    pieces[-1] = ceil_div(pieces[-1], run)
+    count, units = math.prod(pieces), task.weights // task.geometry.taps * row_sets
+    part_bytes = task.weights * max(task.item_bytes, 4)
+    parts = min(ceil_div(64 * task.limits.multiprocessors, units), ceil_div(count, 8 * threads))
+    parts = max(min(parts, MOST_SCRATCH_BYTES // part_bytes), 1)
+    constants = {**_row_constants(task, run), "ROWS": ceil_div(all_rows, row_sets)}
+    yield Recipe(
+        f"direct, runs of {run}",
+        task.source(
+            ["rows.cuh", "partial_sums.cuh", "direct_gradient.cu"], THREADS=threads, **constants
+        ),
+        (Launch("sum_part", units * parts, threads), task.adding_parts(parts)),
+        task.sizes(pieces, count, parts),
+        parts * part_bytes,
+        _is_promising(task),
+    )

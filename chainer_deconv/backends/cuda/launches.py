@@ -1,0 +1,126 @@
+"""What a planner hands over: kernels to compile and launch. Planning needs no GPU."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chainer_deconv.backends.gpu.sources import Source, source
+from chainer_deconv.geometry import UNIT_AXIS, Axis, Geometry, Pass
+from chainer_deconv.phases import ceil_div
+
+MOST_STEP = 1 << 16  # for a stride or dilation, which kernels hold as an int
+_NARROW_LIMIT = 2**31 - 2**27  # leaves room for the cells that tiles reach past an array's end
+
+
+class Limits(NamedTuple):
+    """Of a device."""
+
+    capability: int  # 90 for 9.0
+    multiprocessors: int
+    shared_per_block: int  # bytes
+    shared_per_multiprocessor: int
+
+
+class Launch(NamedTuple):
+    kernel: str
+    blocks: int
+    threads: int
+    shared_bytes: int = 0
+
+
+class Recipe(NamedTuple):
+    name: str
+    source: Source
+    launches: tuple[Launch, ...]
+    sizes: tuple[int, ...]  # the Sizes of kernels/common.cuh
+    scratch_bytes: int
+    is_promising: bool  # whether the rule puts it before cuDNN
+
+    @property
+    def number_bytes(self) -> int:
+        return 8 if dict(self.source.constants)["WIDE"] else 4
+
+
+class Task(NamedTuple):
+    which: Pass
+    geometry: Geometry
+    item_bytes: int
+    limits: Limits
+
+    @property
+    def upward(self) -> bool:
+        return self.which is Pass.DECONVOLUTION
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The batch, then at least one spatial axis."""
+        batch = self.geometry.batch
+        return UNIT_AXIS._replace(coarse=batch, fine=batch), *(self.geometry.axes or [UNIT_AXIS])
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        """Of the source and the target, in a group. A filter gradient's source is fine."""
+        coarse, fine = self.geometry.coarse_channels, self.geometry.fine_channels
+        return (coarse, fine) if self.upward else (fine, coarse)
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.geometry.shape(Pass.FILTER_GRADIENT))
+
+    @property
+    def is_wide(self) -> bool:
+        sizes = [math.prod(self.geometry.shape(role)) for role in Pass.FILTER_GRADIENT.operands]
+        return 2 * max(axis.reach + axis.pad for axis in self.axes) + max(sizes) >= _NARROW_LIMIT
+
+    def source(self, files: Sequence[str], **constants: int | tuple[int, ...]) -> Source:
+        _, _, kernel, stride, dilate, _ = zip(*self.axes, strict=True)
+        return source(
+            [f"cuda/kernels/{file}" for file in ("common.cuh", *files)],
+            ITEM_BYTES=self.item_bytes,
+            WIDE=self.is_wide,
+            AXES=len(kernel),
+            KERNEL=kernel,
+            STRIDE=stride,
+            DILATE=dilate,
+            TAPS=self.geometry.taps,
+            GROUPS=self.geometry.groups,
+            COARSE_CHANNELS=self.geometry.coarse_channels,
+            FINE_CHANNELS=self.geometry.fine_channels,
+            UPWARD=self.upward,
+            **constants,
+        )
+
+    def sizes(self, pieces: Sequence[int], count: int = 0, parts: int = 0) -> tuple[int, ...]:
+        coarse, fine, *_, pad = zip(*self.axes, strict=True)
+        groups = self.geometry.groups
+        return (
+            *_layout(coarse, groups * self.geometry.coarse_channels),
+            *_layout(fine, groups * self.geometry.fine_channels),
+            *pad,
+            *(number for divisor in pieces for number in _divisor(divisor)),
+            count,
+            parts,
+        )
+
+    def adding_parts(self, parts: int) -> Launch:
+        """For kernels/partial_sums.cuh."""
+        return Launch("add_parts", ceil_div(self.weights, 256 if parts < 32 else 32), 256)
+
+
+def packed_steps(sizes: Sequence[int]) -> list[int]:
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+def power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def _layout(sizes: Sequence[int], channels: int) -> tuple[int, ...]:
+    channel_step, *steps = packed_steps(sizes)
+    return *sizes, channels * channel_step, *steps, channel_step
+
+
+def _divisor(value: int) -> tuple[int, int, int]:
+    """``n * magic >> shift`` is ``n // value`` for any n under 2**31. Magic travels as an int32."""
+    shift = 31 + (value - 1).bit_length()
+    return value, ((1 << shift) // value + 1 + 2**31) % 2**32 - 2**31, shift

@@ -1,0 +1,79 @@
+"""Run the CUDA kernels on the CPU, against the reference. Only the GPU's instructions differ."""
+
+import ctypes
+import subprocess
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from devices import DEVICES
+from layers import TABLE, check_candidates, random_layer
+
+from chainer_deconv.backends.base import Candidate
+from chainer_deconv.backends.cuda import launches, planning
+from chainer_deconv.config import Settings
+
+pytestmark = pytest.mark.tools
+
+EMULATOR = Path(__file__).parent / "emulator"
+REPLACED = ("gpu/numbers.cuh", "cuda/kernels/instructions.cuh")
+HOST = types.SimpleNamespace(device=0, xp=np, send=lambda *arrays: arrays)
+
+
+def emulate(recipe, folder):
+    files = tuple(file for file in recipe.source.files if file not in REPLACED)
+    files = (str(EMULATOR / "cuda.hpp"), *files, str(EMULATOR / "launch.hpp"))
+    path = folder / f"{len(list(folder.iterdir()))}.so"
+    checks = ["-fsanitize=alignment,bounds,signed-integer-overflow", "-fno-sanitize-recover=all"]
+    command = [
+        "g++",
+        "-std=c++17",
+        "-w",
+        "-shared",
+        "-fPIC",
+        "-fno-gnu-unique",
+        *checks,
+        "-xc++",
+        "-",
+        "-o",
+        path,
+    ]
+    subprocess.run(command, input=recipe.source._replace(files=files).text(), text=True, check=True)
+    library = ctypes.CDLL(str(path))
+    library.launch.restype = ctypes.c_bool
+
+    def run(*arrays):
+        scratch = np.full(recipe.scratch_bytes + 64, 255, "u1")  # NaNs
+        arrays = *arrays, scratch, np.array(recipe.sizes, f"i{recipe.number_bytes}")
+        pointers = (ctypes.c_void_p * 6)(*(a if a is None else a.ctypes.data for a in arrays))
+        for name, blocks, threads, shared in recipe.launches:
+            assert library.launch(getattr(library, name), blocks, threads, shared, pointers)
+        assert (scratch[-64:] == 255).all()
+
+    return run
+
+
+def check(layer, seed, folder):
+    """One direct kernel and one product for each pass."""
+
+    def candidates(problem):
+        limits = DEVICES[["H100", "RTX 3060"][seed // 2 % 2]]._replace(multiprocessors=2)
+        by_kind = {}
+        for recipe in planning.recipes(problem, Settings(), limits):
+            by_kind.setdefault(recipe.name.partition(",")[0], []).append(recipe)
+        chosen = [recipes[seed % len(recipes)] for recipes in by_kind.values()]
+        return [Candidate(each.name, lambda each=each: emulate(each, folder)) for each in chosen]
+
+    return check_candidates(HOST, layer, ["float32", "float16"][seed % 2], candidates)
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if name != "vast dilation"])
+def test_table(name, tmp_path):
+    assert all(check(TABLE[name], list(TABLE).index(name), tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_layers_with_wide_indices(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(launches, "_NARROW_LIMIT", 0)
+    assert all(check(random_layer(seed), seed, tmp_path))
