@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import layers, report
 from benchmarks.contenders import CONTENDERS, OURS, PYTORCH
 from benchmarks.machine import PRECISIONS, Machine
-from benchmarks.measure import measure
+from benchmarks.measure import Disagreement, measure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,6 +59,7 @@ def main() -> None:
         )
     )
     arguments.out.mkdir(parents=True, exist_ok=True)
+    names, disagreements = [OURS, *arguments.peers], []
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
         machine, records = (
@@ -73,9 +74,12 @@ def main() -> None:
         print(heading, "\nForward, then with backward: time, and speed-up over", end=" ")
         print("PyTorch, the best other library and stock Chainer.", flush=True)
         for layer in chosen:
-            records.append(
-                measure(layer, machine, ceilings, [OURS, *arguments.peers], arguments.rounds)
-            )
+            try:
+                records.append(measure(layer, machine, ceilings, names, arguments.rounds))
+            except Disagreement as error:
+                print(error, flush=True)
+                disagreements.append(str(error))
+                continue
             print(report.line(records[-1]), flush=True)
         print(report.rst_table(report.summary(records)), flush=True)
         text = report.tables(records, heading, least=5 if arguments.sweep else None)
@@ -83,6 +87,8 @@ def main() -> None:
         (arguments.out / f"{stem}.json").write_text(json.dumps(runs, indent=1))
     if PYTORCH in arguments.peers and not (arguments.sweep or arguments.tiny):
         report.chart(runs, machine.describe(), arguments.out / f"{stem}.png")
+    if disagreements:
+        raise SystemExit("\n".join(["left out of the results:", *disagreements]))
 
 
 if __name__ == "__main__":

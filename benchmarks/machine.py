@@ -23,6 +23,9 @@ class Machine:
         self.xp = chainer.backends.cuda.cupy if on_gpu else np
         self.torch_device = "cuda" if on_gpu else "cpu"
         self.threads = torch.get_num_threads()
+        if on_gpu:
+            # Its search for plans takes all that it can, and may never give it back.
+            torch.cuda.set_per_process_memory_fraction(0.4)
         tf32 = precision == "tf32"
         chainer.config.autotune, torch.backends.cudnn.benchmark = autotune, True
         chainer.config.use_cudnn_tensor_core = "always" if tf32 else "auto"
@@ -70,6 +73,7 @@ class Machine:
     def peak_bytes(self, call: Callable[[], Any]) -> float:
         """The most memory that a call holds at once, its results included."""
         if self.on_gpu:
+            self.release()
             pool, before = self.xp.cuda.MemoryPool(), torch.cuda.memory_allocated()
             torch.cuda.reset_peak_memory_stats()
             with self.xp.cuda.using_allocator(pool.malloc):

@@ -15,6 +15,10 @@ MODES = {"forward": False, "forward + backward": True}
 TOLERANCE = {"float32": 1e-4, "tf32": 2e-3, "float16": 5e-3}  # on the norm of the difference
 
 
+class Disagreement(Exception):
+    """One of two libraries is wrong, so their times say nothing."""
+
+
 def measure(
     layer: Layer, machine: Machine, ceilings: tuple[float, float], names: Sequence[str], rounds: int
 ) -> dict[str, Any]:
@@ -60,7 +64,7 @@ def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict
         differences[name] = float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
     judge = PYTORCH if PYTORCH in calls else STOCK
     if judge in calls and not differences[judge] <= TOLERANCE[machine.precision]:
-        raise SystemExit(
+        raise Disagreement(
             f"{layer.name}: our result differs from {judge}'s by {differences[judge]:.2g}"
         )
     return differences

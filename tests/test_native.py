@@ -31,6 +31,7 @@ CLASSES = {
     "few outputs": Layer((40, 70), 4, 2, 3, c_in=140, c_out=3),
     "depthwise": Layer((50, 50), 4, 2, 1, batch=3, c_in=20, c_out=20, groups=20),
     "kernel = stride": Layer((30, 45), 2, 2, c_in=130, c_out=33),
+    "large kernel": Layer((5, 10, 15), 10, (2, 4, 6), 5, c_out=1),
     "long 1-D": Layer((1500,), 16, 8, 4, c_in=40, c_out=20),
     "tiny map": Layer((2, 2), 4, 2, 1, batch=3, c_in=300, c_out=170),
     "groups": Layer((12, 12), 3, 1, 1, c_in=96, c_out=64, groups=2),

@@ -53,9 +53,13 @@ std::vector<word> shared_memory;
 void __syncthreads() { swapcontext(&contexts[threadIdx.x], &scheduler); }
 
 word* shared_words() { return shared_memory.data(); }
-word round_to_tf32(float value) { return value == value ? (bits_as<word>(value) + 0x1000) & 0xffffe000 : 0x7fffffff; }
+word round_to_tf32(float value) {
+  return value == value ? (bits_as<word>(value) + 0x1000) & 0xffffe000 : 0x7fffffff;
+}
 template <class T>
-T opaque(T value) { return value; }
+T opaque(T value) {
+  return value;
+}
 item load_if(bool exists, const item* from) { return exists ? *from : 0; }
 void start_copy(word* shared, const word* global) { std::memcpy(shared, global, 16); }
 void publish() { __syncthreads(); }
@@ -66,7 +70,8 @@ void await_products() {}
 void pin(float&) {}
 
 float dot(word left, word right) {
-  if (ITEM_BYTES == 4) return bits_as<float>(left & 0xffffe000) * bits_as<float>(right & 0xffffe000);
+  if (ITEM_BYTES == 4)
+    return bits_as<float>(left & 0xffffe000) * bits_as<float>(right & 0xffffe000);
   return widen(left & 0xffff) * widen(right & 0xffff) + widen(left >> 16) * widen(right >> 16);
 }
 
@@ -79,7 +84,8 @@ void multiply(float* sums, const word (&rows)[4], const word* columns) {
     const int half = i / 2 % 2, column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
     float sum = KEEP ? sums[i] : 0;
     for (int k = 0; k < 8; ++k)
-      sum += dot(all_rows[threadIdx.x / 4 * 4 + k % 4][k / 4 * 2 + half], columns[k / 4 * PITCH + column * 4 + k % 4]);
+      sum += dot(all_rows[threadIdx.x / 4 * 4 + k % 4][k / 4 * 2 + half],
+                 columns[k / 4 * PITCH + column * 4 + k % 4]);
     sums[i] = sum;
   }
   __syncthreads();

@@ -7,7 +7,8 @@ static void** arguments;
 static bool finished[1024];
 
 static void run_thread() {
-  current((item*)arguments[0], (item*)arguments[1], (item*)arguments[2], (item*)arguments[3], arguments[4], *(Sizes*)arguments[5]);
+  current((item*)arguments[0], (item*)arguments[1], (item*)arguments[2], (item*)arguments[3],
+          arguments[4], *(Sizes*)arguments[5]);
   finished[threadIdx.x] = true;
 }
 

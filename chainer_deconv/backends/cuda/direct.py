@@ -28,10 +28,10 @@ def recipes(task: Task) -> Iterator[Recipe]:
 
 
 def _is_promising(task: Task) -> bool:
-    # Tensor cores work on at least 4 by 8 channels and phases, mostly zeros for such layers.
-    return math.prod(task.channels) * min(task.geometry.taps, 256) <= 128 or (
-        math.prod(task.channels) == 1 and task.geometry.groups > 1
-    )
+    # Tensor cores need 8 columns, which only channels or a deconvolution's phases can fill.
+    pairs, phases = math.prod(task.channels), math.prod(axis.stride for axis in task.axes)
+    is_narrow = pairs <= 4 and not (task.upward and phases * task.channels[1] >= 16)
+    return is_narrow or pairs * task.geometry.taps <= 128
 
 
 def _row_constants(task: Task, run: int) -> dict[str, int]:

@@ -181,7 +181,8 @@ def _design(
     if not task.upward:
         loads += chunk * pair * window_cells * (scattered - 1) / 16
     stores = math.prod(box) * tile_channels * target_phases * (scattered if task.upward else 1) / 10
-    busy = chunks * max(products, loads) + stores
+    stores *= 1 + target_phases / tile_channels / 16  # Each phase works out its own addresses.
+    busy = chunks * (max(products, loads) + 0.7 * min(products, loads)) + stores
     waiting = chunks * (400 + max(900 - max(products, loads), 0)) + 3000
     waves = ceil_div(count, task.limits.multiprocessors * blocks)
     cycles = waves * (max(busy * blocks, busy + waiting) + 0.1 * waiting)

@@ -115,7 +115,8 @@ def _design(task: Task, exact: bool, shape: Shape, blocks: int, apart: int) -> D
     # One chunk's cycles on its multiprocessor, by what it keeps busy.
     products = box_cells / 8 * shape.rows * max(shape.columns, 24) / 128 * (3 if exact else 1)
     staged = pair * (tile_channels * math.prod(extents) + shape.columns * box_cells)
-    busy = max(products, staged / 8 * (1 + 4 / box[-1]) + box_cells * shape.rows / 32)
+    loads = staged / 8 * (1 + 4 / box[-1]) + box_cells * shape.rows / 32
+    busy = max(products, loads) + 0.7 * min(products, loads)
     waiting = 500 + max(900 - busy, 0)
     cycles = ceil_div(units * shares, slots) * (
         ceil_div(count, shares) * (max(busy * blocks, busy + waiting) + 0.1 * waiting) + 8000

@@ -11,8 +11,8 @@ __device__ __forceinline__ int64 quotient(int64 value, int64 divisor) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-add_bias(Items* __restrict__ array, const item* __restrict__ bias, int64 count, int64 channels,
-         int64 length) {
+    add_bias(Items* __restrict__ array, const item* __restrict__ bias, int64 count, int64 channels,
+             int64 length) {
   // Last block first: the end of the array was written last, and may still be in the cache.
   const int64 first = int64(gridDim.x - 1 - blockIdx.x) * (THREADS * IN_FLIGHT) + threadIdx.x;
   Items held[IN_FLIGHT];
@@ -44,7 +44,8 @@ __device__ real block_sum(real value) {
 
 // Block (channel, part) sums its share of the channel's `count` packets.
 extern "C" __global__ void __launch_bounds__(THREADS)
-sum_parts(const Items* __restrict__ array, real* __restrict__ parts, int64 count, int64 length) {
+    sum_parts(const Items* __restrict__ array, real* __restrict__ parts, int64 count,
+              int64 length) {
   const int64 channels = gridDim.x, channel = blockIdx.x;
   real total = 0;
   for (int64 first = int64(blockIdx.y) * (THREADS * IN_FLIGHT) + threadIdx.x; first < count;
@@ -66,7 +67,7 @@ sum_parts(const Items* __restrict__ array, real* __restrict__ parts, int64 count
 
 // Block `channel` sums that channel's parts.
 extern "C" __global__ void __launch_bounds__(THREADS)
-sum_totals(const real* __restrict__ parts, item* __restrict__ totals, int64 count) {
+    sum_totals(const real* __restrict__ parts, item* __restrict__ totals, int64 count) {
   real total = 0;
   for (int64 i = threadIdx.x; i < count; i += THREADS) total += parts[blockIdx.x * count + i];
   total = block_sum(total);

@@ -29,6 +29,6 @@ __device__ __forceinline__ item narrow(real value) { return value; }
 
 // Items that move in one instruction.
 template <int COUNT>
-struct alignas(COUNT * ITEM_BYTES) Packet {
+struct alignas(COUNT* ITEM_BYTES) Packet {
   item at[COUNT];
 };

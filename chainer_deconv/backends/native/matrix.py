@@ -18,9 +18,11 @@ def blueprints(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Bl
     items = rows * (height + width + 64) + arrays
     if items * vectors.item_bytes > MOST_BYTES or cells * geometry.taps > MOST_JOINS:
         return
-    speed = 0.7 if which is Pass.CONVOLUTION else 0.6
+    speed = 0.7 if which is Pass.CONVOLUTION or rows > 256 else 0.6
+    if which is Pass.DECONVOLUTION and width < 1024:
+        speed *= 1.5  # Threads share out W's columns, and there are too few.
     cycles = height * (width + vectors.lanes) * (0.5 + rows * speed / vectors.lanes)
-    cycles += rows * (height + width) * 2.5 + 4000
+    cycles += rows * (6 * height + 3.5 * width) + 4000
     yield Blueprint(
         "matrix", "matrix", (), cycles * geometry.groups + 30 * cells * geometry.taps, 128 << 10
     )

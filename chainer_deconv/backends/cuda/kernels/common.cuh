@@ -52,7 +52,8 @@ struct Divisor {
   number value, magic, shift;
 
   INLINE number next_digit(number& flat) const {
-    const number rest = WIDE ? flat / value : number((unsigned long long)unsigned(flat) * unsigned(magic) >> shift);
+    const number rest =
+        WIDE ? flat / value : number((unsigned long long)unsigned(flat) * unsigned(magic) >> shift);
     const number digit = flat - rest * value;
     flat = rest;
     return digit;
@@ -68,14 +69,15 @@ struct Sizes {
 };
 
 // All kernels take the same arguments: the two operands, the bias or null, the result and scratch.
-#define KERNEL_NAMED(name, threads, blocks)                                                \
-  extern "C" __global__ void __launch_bounds__(threads, blocks)                            \
-      name(const item* __restrict__ first, const item* __restrict__ second,                \
+#define KERNEL_NAMED(name, threads, blocks)                                                   \
+  extern "C" __global__ void __launch_bounds__(threads, blocks)                               \
+      name(const item* __restrict__ first, const item* __restrict__ second,                   \
            const item* __restrict__ bias, item* __restrict__ out, void* __restrict__ scratch, \
            const Sizes sizes)
 
 INLINE bool is_within(number index, number size) {
-  return WIDE ? (unsigned long long)index < (unsigned long long)size : unsigned(index) < unsigned(size);
+  return WIDE ? (unsigned long long)index < (unsigned long long)size
+              : unsigned(index) < unsigned(size);
 }
 
 [[maybe_unused]] constexpr int64 WEIGHTS = int64(GROUPS) * COARSE_CHANNELS * FINE_CHANNELS * TAPS;

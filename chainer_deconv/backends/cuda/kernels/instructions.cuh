@@ -34,15 +34,21 @@ INLINE const item* opaque(const item* value) {
 INLINE item load_if(bool exists, const item* from) {
   item value = 0;
 #if ITEM_BYTES == 2
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b16 %0, [%1];}" : "+h"(value) : "l"(from), "r"(int(exists)));
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b16 %0, [%1];}"
+               : "+h"(value)
+               : "l"(from), "r"(int(exists)));
 #else
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}" : "+f"(value) : "l"(from), "r"(int(exists)));
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}"
+               : "+f"(value)
+               : "l"(from), "r"(int(exists)));
 #endif
   return value;
 }
 
 INLINE void start_copy(word* shared, const word* global) {  // of four words
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
 }
 
 // Everything that any thread has stored or copied to shared memory becomes ready to multiply.
@@ -130,10 +136,12 @@ INLINE void multiply(float* sums, const word (&rows)[4], const word* columns) {
   UNROLLED(i, N / 8) {
     float* const own = sums + 4 * i;
     const word* const column = columns + 32 * i + threadIdx.x % 32;
-    if (!KEEP) UNROLLED(j, 4) own[j] = 0;
+    if (!KEEP)
+      UNROLLED(j, 4) own[j] = 0;
     asm("mma.sync.aligned." MMA_SHAPE " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
-        : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(column[0]), "r"(column[PITCH]));
+        : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(column[0]),
+          "r"(column[PITCH]));
   }
 }
 

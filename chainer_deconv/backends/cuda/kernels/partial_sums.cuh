@@ -5,7 +5,8 @@ KERNEL_NAMED(add_parts, 256, 1) {
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   // With few parts, each warp takes weights of its own.
   const int sharers = sizes.parts < 32 ? 1 : 8;
-  const int64 weight = sharers == 1 ? int64(blockIdx.x) * 256 + threadIdx.x : int64(blockIdx.x) * 32 + lane;
+  const int64 weight =
+      sharers == 1 ? int64(blockIdx.x) * 256 + threadIdx.x : int64(blockIdx.x) * 32 + lane;
   real sum = 0;
   if (weight < WEIGHTS) {
 #pragma unroll 4

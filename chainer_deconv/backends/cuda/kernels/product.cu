@@ -16,21 +16,27 @@ INLINE constexpr int merged_after(int axis) { return product_from<merged>(axis +
 
 constexpr int SOURCE_CHANNELS = UPWARD ? COARSE_CHANNELS : FINE_CHANNELS;
 constexpr int TARGET_CHANNELS = UPWARD ? FINE_CHANNELS : COARSE_CHANNELS;
-constexpr int SOURCE_PHASES = UPWARD ? 1 : merged_after(0), TARGET_PHASES = UPWARD ? merged_after(0) : 1;
+constexpr int SOURCE_PHASES = UPWARD ? 1 : merged_after(0),
+              TARGET_PHASES = UPWARD ? merged_after(0) : 1;
 constexpr int SOURCE_TURNS = UPWARD ? 1 : TURNS, TARGET_TURNS = UPWARD ? TURNS : 1;
-constexpr int CHUNKS = ceil_div(SOURCE_CHANNELS, CHUNK * PAIR);  // in one turn
+constexpr int CHUNKS = ceil_div(SOURCE_CHANNELS, CHUNK* PAIR);  // in one turn
 constexpr int TILES = ceil_div(TARGET_CHANNELS, TILE_CHANNELS) * TARGET_TURNS;
 constexpr int QUADS_PER_LAG = ceil_div(CHUNK * SOURCE_PHASES, 4);
-constexpr int WINDOW_WORDS = QUADS_PER_LAG * 4 * PLANE_PITCH, STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
+constexpr int WINDOW_WORDS = QUADS_PER_LAG * 4 * PLANE_PITCH,
+              STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 
 struct Window {
-  static constexpr int CELLS = WINDOW_CELLS, TEAM = WINDOW_TEAM, PLANES = CHUNK, PITCH = SOURCE_PHASES * PLANE_PITCH;
+  static constexpr int CELLS = WINDOW_CELLS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
+                       PITCH = SOURCE_PHASES * PLANE_PITCH;
   static constexpr int CHANNELS = SOURCE_CHANNELS;
   static constexpr bool OF_SAMPLES = false;
   static INLINE constexpr int phases(int axis) { return UPWARD ? 1 : merged(axis); }
   static INLINE constexpr int extent(int axis) { return (box(axis) + halo(axis)) * phases(axis); }
   static INLINE constexpr int step(int axis) { return UPWARD ? 1 : apart(axis); }
-  static INLINE int place(int axis, int i) { return i / phases(axis) * window_step(axis) + i % phases(axis) * merged_after(axis) * PLANE_PITCH; }
+  static INLINE int place(int axis, int i) {
+    return i / phases(axis) * window_step(axis) +
+           i % phases(axis) * merged_after(axis) * PLANE_PITCH;
+  }
 };
 
 // Lays W out as [group][tile][turn][chunk][part][quad][column][4], with zeros for what is lacking.
@@ -43,24 +49,34 @@ KERNEL_NAMED(arrange, 256, 1) {
   const int tile = next_digit(digits, TILES / TARGET_TURNS), group = digits;
   if (group >= GROUPS) return;
 
-  const int column = place / 4 % COLUMNS, quad = place / QUAD_PITCH, plane = quad % QUADS_PER_LAG * 4 + place % 4;
-  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES, source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
+  const int column = place / 4 % COLUMNS, quad = place / QUAD_PITCH,
+            plane = quad % QUADS_PER_LAG * 4 + place % 4;
+  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES,
+            source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
   unsigned phases = UPWARD ? column : plane, shifts = quad / QUADS_PER_LAG;
-  bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS && plane < CHUNK * SOURCE_PHASES;
+  bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS &&
+                plane < CHUNK * SOURCE_PHASES;
   int tap = 0, tap_step = 1;
   INSIDE_OUT(axis) {
     const int shift = next_digit(shifts, lags(axis)), lag = UPWARD ? lags(axis) - 1 - shift : shift;
-    const int own = lag * stride(axis) + next_digit(phases, merged(axis)) + next_digit(turn, apart(axis));
+    const int own =
+        lag * stride(axis) + next_digit(phases, merged(axis)) + next_digit(turn, apart(axis));
     exists &= own < kernel(axis);
     tap += own * tap_step, tap_step *= kernel(axis);
   }
   item values[PAIR];
-  UNROLLED(half, PAIR) values[half] = exists && shifts == 0 && source + half < SOURCE_CHANNELS ? second[filter_at(group, UPWARD ? source + half : target, UPWARD ? target : source + half) + tap] : item(0);
+  UNROLLED(half, PAIR)
+    values[half] = exists && shifts == 0 && source + half < SOURCE_CHANNELS
+                       ? second[filter_at(group, UPWARD ? source + half : target,
+                                          UPWARD ? target : source + half) +
+                                tap]
+                       : item(0);
   store<false>(to, values);
 }
 
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's cells.
-INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES], const item* bias, item* out, int channels) {
+INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
+                       const item* bias, item* out, int channels) {
   constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
   constexpr int CELLS = BOX_CELLS * TARGET_PHASES, SHARERS = CELLS < THREADS ? THREADS / CELLS : 1;
   float* const sums = reinterpret_cast<float*>(shared_words());
@@ -73,26 +89,30 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
   for (unsigned cell = threadIdx.x; cell < CELLS * SHARERS; cell += THREADS) {
     unsigned digits = cell;
     const int across = next_digit(digits, ACROSS), row = next_digit(digits, BOX_CELLS);
-    const int phase = next_digit(digits, TARGET_PHASES / ACROSS) * ACROSS + across, first_channel = digits;
+    const int phase = next_digit(digits, TARGET_PHASES / ACROSS) * ACROSS + across,
+              first_channel = digits;
     unsigned rows = row, phases = phase;
     bool exists = true;
     number offset = 0;
     INSIDE_OUT(axis) {
       const int own = next_digit(rows, box(axis));
-      const number index = origin[axis] + (UPWARD ? own * stride(axis) + next_digit(phases, merged(axis)) : own);
+      const number index =
+          origin[axis] + (UPWARD ? own * stride(axis) + next_digit(phases, merged(axis)) : own);
       exists &= is_within(index, target.size[axis]);
       offset += (exists ? index : 0) * target.step[axis];
     }
     if (!exists) continue;
     item* to = out + offset + first_channel * target.channel_step;
 #pragma unroll 8
-    for (int channel = first_channel; channel < channels; channel += SHARERS, to += SHARERS * target.channel_step)
+    for (int channel = first_channel; channel < channels;
+         channel += SHARERS, to += SHARERS * target.channel_step)
       *to = narrow(sums[(channel * TARGET_PHASES + phase) * PITCH + row]);
   }
 }
 
 KERNEL_NAMED(correlate, THREADS, BLOCKS) {
-  const Layout &source = UPWARD ? sizes.coarse : sizes.fine, &target = UPWARD ? sizes.fine : sizes.coarse;
+  const Layout &source = UPWARD ? sizes.coarse : sizes.fine,
+               &target = UPWARD ? sizes.fine : sizes.coarse;
   const int tile_number = blockIdx.x % TILES;
   number flat = blockIdx.x / TILES, source_origin[AXES], target_origin[AXES];
   unsigned target_turn = tile_number;
@@ -106,11 +126,14 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   }
   const int group = flat;
   first += group * SOURCE_CHANNELS * source.channel_step;
-  const word* const weights = static_cast<const word*>(scratch) + (group * TILES + tile_number) * (SOURCE_TURNS * CHUNKS * COLUMN_WORDS);
+  const word* const weights =
+      static_cast<const word*>(scratch) +
+      (group * TILES + tile_number) * (SOURCE_TURNS * CHUNKS * COLUMN_WORDS);
 
   word* const shared = shared_words();
   if (CHUNK * SOURCE_PHASES % 4) {  // The planes that fill the last quad must be finite.
-    for (int i = CHUNK * Window::PITCH + threadIdx.x; i < WINDOW_WORDS; i += THREADS) UNROLLED(stage, STAGES) shared[stage * STAGE_WORDS + COLUMN_WORDS + i] = 0;
+    for (int i = CHUNK * Window::PITCH + threadIdx.x; i < WINDOW_WORDS; i += THREADS)
+      UNROLLED(stage, STAGES) shared[stage * STAGE_WORDS + COLUMN_WORDS + i] = 0;
   }
   Stager<Window> stager;
   const auto fetch = [&](int serial) {
@@ -121,21 +144,25 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(turn, apart(axis));
       stager.locate(source, origin);
     }
-    stager.fetch(first + chunk * CHUNK * PAIR * source.channel_step, source, SOURCE_CHANNELS - chunk * CHUNK * PAIR);
+    stager.fetch(first + chunk * CHUNK * PAIR * source.channel_step, source,
+                 SOURCE_CHANNELS - chunk * CHUNK * PAIR);
     UNROLLED(round, ceil_div(COLUMN_WORDS, 4 * THREADS)) {
       const int i = 4 * (round * THREADS + threadIdx.x);
-      if (i < COLUMN_WORDS) start_copy(shared + serial % 2 * STAGE_WORDS + i, weights + serial * COLUMN_WORDS + i);
+      if (i < COLUMN_WORDS)
+        start_copy(shared + serial % 2 * STAGE_WORDS + i, weights + serial * COLUMN_WORDS + i);
     }
   };
   if (SOURCE_TURNS == 1) stager.locate(source, source_origin);
   fetch(0);
   stager.put<true>(shared + COLUMN_WORDS);
 
-  Tile tile([](unsigned row) {
-    int offset = 0;
-    INSIDE_OUT(axis) offset += next_digit(row, box(axis)) * window_step(axis);
-    return offset;
-  }, PLANE_PITCH);
+  Tile tile(
+      [](unsigned row) {
+        int offset = 0;
+        INSIDE_OUT(axis) offset += next_digit(row, box(axis)) * window_step(axis);
+        return offset;
+      },
+      PLANE_PITCH);
   // NVRTC unrolls this loop whole if it knows the count, whatever a pragma says.
   const int chunks = STAGES > 1 ? opaque(SOURCE_TURNS * CHUNKS) : 1;
 #pragma unroll 1
@@ -149,6 +176,9 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     tile.finish_chunk();
   }
 
-  const int first_channel = tile_number / TARGET_TURNS * TILE_CHANNELS, channel = group * TARGET_CHANNELS + first_channel;
-  write_tile(tile, target, target_origin, bias ? bias + channel : nullptr, out + channel * target.channel_step, min(TILE_CHANNELS, TARGET_CHANNELS - first_channel));
+  const int first_channel = tile_number / TARGET_TURNS * TILE_CHANNELS,
+            channel = group * TARGET_CHANNELS + first_channel;
+  write_tile(tile, target, target_origin, bias ? bias + channel : nullptr,
+             out + channel * target.channel_step,
+             min(TILE_CHANNELS, TARGET_CHANNELS - first_channel));
 }

@@ -2,7 +2,8 @@
 //
 // A row of the product is a fine channel and a tap; a column is a coarse channel; the sum runs over
 // the coarse cells, one box to a chunk. A word of float16 pairs two samples. A block sums one part
-// of the boxes. On the first APART axes, each tap has blocks of its own, so the window needs no halo.
+// of the boxes. On the first APART axes, each tap has blocks of its own, so the window needs no
+// halo.
 
 TABLE(box, BOX)
 TABLE(window_step, WINDOW_STEPS)
@@ -11,28 +12,39 @@ INLINE constexpr int cells_after(int axis) { return product_from<box>(axis + 1);
 INLINE constexpr int advance(int axis) { return axis == 0 ? PAIR : 1; }
 
 constexpr int TILE_TAPS = product_from<kernel>(APART);
-constexpr int WINDOW_WORDS = (TILE_CHANNELS * PLANE_PITCH + 3) / 4 * 4, STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
+constexpr int WINDOW_WORDS = (TILE_CHANNELS * PLANE_PITCH + 3) / 4 * 4,
+              STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 
 struct Window {
-  static constexpr int CELLS = WINDOW_CELLS, TEAM = WINDOW_TEAM, PLANES = TILE_CHANNELS, PITCH = PLANE_PITCH, CHANNELS = FINE_CHANNELS;
+  static constexpr int CELLS = WINDOW_CELLS, TEAM = WINDOW_TEAM, PLANES = TILE_CHANNELS,
+                       PITCH = PLANE_PITCH, CHANNELS = FINE_CHANNELS;
   static constexpr bool OF_SAMPLES = true;
-  static INLINE constexpr int extent(int axis) { return axis < APART ? box(axis) : (box(axis) - 1) * stride(axis) + (kernel(axis) - 1) * dilate(axis) + 1; }
-  static INLINE constexpr int step(int axis) { return axis < APART ? advance(axis) * stride(axis) : 1; }
+  static INLINE constexpr int extent(int axis) {
+    return axis < APART ? box(axis)
+                        : (box(axis) - 1) * stride(axis) + (kernel(axis) - 1) * dilate(axis) + 1;
+  }
+  static INLINE constexpr int step(int axis) {
+    return axis < APART ? advance(axis) * stride(axis) : 1;
+  }
   static INLINE int place(int axis, int i) { return i * window_step(axis); }
 };
 
 struct Columns {
-  static constexpr int CELLS = 8 * STEPS, TEAM = COLUMN_TEAM, PLANES = COLUMNS, PITCH = 4, CHANNELS = COARSE_CHANNELS;
+  static constexpr int CELLS = 8 * STEPS, TEAM = COLUMN_TEAM, PLANES = COLUMNS, PITCH = 4,
+                       CHANNELS = COARSE_CHANNELS;
   static constexpr bool OF_SAMPLES = true;
   static INLINE constexpr int extent(int axis) { return box(axis); }
   static INLINE constexpr int step(int axis) { return advance(axis); }
-  static INLINE int place(int axis, int i) { return i * cells_after(axis) / 4 * QUAD_PITCH + i * cells_after(axis) % 4; }
+  static INLINE int place(int axis, int i) {
+    return i * cells_after(axis) / 4 * QUAD_PITCH + i * cells_after(axis) % 4;
+  }
 };
 
 KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
   unsigned digits = blockIdx.x;
   const int tap_set = next_digit(digits, TAPS / TILE_TAPS);
-  const int fine_channel = next_digit(digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
+  const int fine_channel =
+      next_digit(digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
   const int coarse_channel = next_digit(digits, ceil_div(COARSE_CHANNELS, COLUMNS)) * COLUMNS;
   const int group = next_digit(digits, GROUPS), part = digits;
   first += (group * COARSE_CHANNELS + coarse_channel) * sizes.coarse.channel_step;
@@ -58,15 +70,20 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
     columns.put<false>(stage(flat));
     window.put<true>(stage(flat) + COLUMN_WORDS);
   };
-  const number start = int64(sizes.count) * part / sizes.parts, stop = int64(sizes.count) * (part + 1) / sizes.parts;
+  const number start = int64(sizes.count) * part / sizes.parts,
+               stop = int64(sizes.count) * (part + 1) / sizes.parts;
   fetch(start);
   put(start);
 
-  Tile tile([](unsigned row) {
-    int offset = 0;
-    INSIDE_OUT(axis) if (axis >= APART) offset += next_digit(row, kernel(axis)) * dilate(axis) * window_step(axis);
-    return offset + int(row % TILE_CHANNELS) * PLANE_PITCH;
-  }, stride(LAST));
+  Tile tile(
+      [](unsigned row) {
+        int offset = 0;
+        INSIDE_OUT(axis)
+          if (axis >= APART)
+            offset += next_digit(row, kernel(axis)) * dilate(axis) * window_step(axis);
+        return offset + int(row % TILE_CHANNELS) * PLANE_PITCH;
+      },
+      stride(LAST));
 #pragma unroll 1
   for (number flat = start; flat < stop; ++flat) {
     publish();
@@ -76,10 +93,12 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
     tile.finish_chunk();
   }
 
-  float* const sums = static_cast<float*>(scratch) + part * WEIGHTS + filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
+  float* const sums = static_cast<float*>(scratch) + part * WEIGHTS +
+                      filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
   tile.each_sum([&](int row, int column, float sum) {
     const int channel = row / TILE_TAPS;
-    if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) && coarse_channel + column < COARSE_CHANNELS)
+    if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
+        coarse_channel + column < COARSE_CHANNELS)
       sums[filter_at(0, column, channel) + row % TILE_TAPS] = sum;
   });
 }

@@ -6,7 +6,8 @@ constexpr int ROW_TAPS = kernel(LAST), ROW_STRIDE = stride(LAST);
 // Cells FIRST to FIRST + COUNT after `start`, or zeros outside the row. Both `start` and the row's
 // size are multiples of WIDTH.
 template <int FIRST, int WIDTH, int COUNT>
-INLINE void load_cells(const item* row, number start, number size, bool exists, real (&cells)[COUNT]) {
+INLINE void load_cells(const item* row, number start, number size, bool exists,
+                       real (&cells)[COUNT]) {
   UNROLLED(i, COUNT) {
     const int past = ((FIRST + i) % WIDTH + WIDTH) % WIDTH;
     const bool in_packet = i >= past && i - past + WIDTH <= COUNT;
@@ -23,6 +24,7 @@ INLINE void load_cells(const item* row, number start, number size, bool exists, 
 
 // The cell at which a thread's run starts, and what is left of `flat` after the spatial axes.
 INLINE number locate_run(number flat, const Sizes& sizes, number (&at)[AXES]) {
-  INSIDE_OUT(axis) if (axis > 0) at[axis] = sizes.pieces[axis].next_digit(flat);
+  INSIDE_OUT(axis)
+    if (axis > 0) at[axis] = sizes.pieces[axis].next_digit(flat);
   return flat;
 }

@@ -2,8 +2,8 @@
 // so that one chunk is on its way while the last is multiplied.
 //
 // A Box has: extent(axis), the cells to visit, step(axis) apart; place(axis, i), what the i-th of
-// them adds to the place in shared memory; CELLS; CHANNELS in all; PLANES, each PITCH words; TEAM, the threads that
-// share a plane; and OF_SAMPLES, whether a word pairs two samples or two channels.
+// them adds to the place in shared memory; CELLS; CHANNELS in all; PLANES, each PITCH words; TEAM,
+// the threads that share a plane; and OF_SAMPLES, whether a word pairs two samples or two channels.
 
 // An EXACT left operand stays whole. A right one gets its two parts, PART_WORDS apart.
 template <bool IS_LEFT>
@@ -39,7 +39,8 @@ class Stager {
   // Channels from `first` on, of which `count` exist.
   INLINE void fetch(const item* first, const Layout& layout, int count) {
     constexpr int SPAN = Box::OF_SAMPLES ? 1 : PAIR;  // channels in a plane
-    constexpr bool ALL_EXIST = Box::CHANNELS % (Box::PLANES * SPAN) == 0 && Box::PLANES % TEAMS == 0;
+    constexpr bool ALL_EXIST =
+        Box::CHANNELS % (Box::PLANES * SPAN) == 0 && Box::PLANES % TEAMS == 0;
     const int64 step = layout.channel_step, pair_step = Box::OF_SAMPLES ? layout.step[0] : step;
     const int own = plane(0) * SPAN, remaining = opaque(min(count, Box::PLANES * SPAN) - own);
     UNROLLED(round, ROUNDS) {
@@ -62,13 +63,16 @@ class Stager {
       if (digits >= Box::CELLS) continue;
       word* to = shared;
       INSIDE_OUT(axis) to += Box::place(axis, next_digit(digits, Box::extent(axis)));
-      UNROLLED(share, SHARES) if (plane(share) < Box::PLANES) store<IS_LEFT>(to + plane(share) * Box::PITCH, held_[share][round]);
+      UNROLLED(share, SHARES)
+        if (plane(share) < Box::PLANES)
+          store<IS_LEFT>(to + plane(share) * Box::PITCH, held_[share][round]);
     }
   }
 
  private:
   static constexpr int TEAMS = THREADS / Box::TEAM;
-  static constexpr int ROUNDS = ceil_div(Box::CELLS, Box::TEAM), SHARES = ceil_div(Box::PLANES, TEAMS);
+  static constexpr int ROUNDS = ceil_div(Box::CELLS, Box::TEAM),
+                       SHARES = ceil_div(Box::PLANES, TEAMS);
 
   static INLINE int cell(int round) { return round * Box::TEAM + threadIdx.x % Box::TEAM; }
   static INLINE int plane(int share) { return share * TEAMS + threadIdx.x / Box::TEAM % TEAMS; }
