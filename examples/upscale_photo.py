@@ -12,7 +12,7 @@ def load(name: str) -> np.ndarray:
 
 
 def main() -> None:
-    arguments = upscaler.parse_arguments(__doc__, steps=2000, picture="upscale_photo.png")
+    arguments = upscaler.parse_arguments(__doc__, steps=4000, picture="upscale_photo.png")
     photos = [load(name) for name in ("chelsea", "coffee", "rocket", "immunohistochemistry")]
     model = upscaler.train(photos, 48, 16, width=24, steps=arguments.steps, gpu=arguments.gpu)
     results = upscaler.restore(model, load("astronaut"), "bicubic")

@@ -8,7 +8,7 @@ import upscaler
 
 
 def main() -> None:
-    arguments = upscaler.parse_arguments(__doc__, steps=600, picture="upscale_scan.png")
+    arguments = upscaler.parse_arguments(__doc__, steps=2000, picture="upscale_scan.png")
     path = importlib.resources.files("nibabel") / "tests/data/example4d.nii.gz"
     scan = nibabel.load(str(path)).get_fdata(dtype="f")[None, 28:100, :, :, 0]
     seen, held_out = np.split(scan / scan.max(), 2, axis=1)
