@@ -25,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
     )
     add("--sweep", type=int, metavar="COUNT", help="time random layers instead of the listed ones")
+    add("--large", action="store_true", help="sweep only layers about as large as the listed ones")
     add("--tiny", action="store_true", help="time one tiny layer instead, for the overhead")
     add("--seed", type=int, default=0, help="of the sweep")
     add("--batch-factor", type=int, default=1, help="multiply every batch size")
@@ -37,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     if arguments.sweep:
-        chosen = layers.sweep(arguments.sweep, arguments.seed, arguments.gpu)
+        chosen = layers.sweep(arguments.sweep, arguments.seed, arguments.gpu, arguments.large)
     elif arguments.tiny:
         chosen = [layers.TINY]
     else:
@@ -46,18 +47,11 @@ def main() -> None:
     chosen = [
         dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
     ]
+    flags = {"rule": arguments.by_rule} | {
+        flag: getattr(arguments, flag) for flag in ("sweep", "large", "tiny")
+    }
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
-    stem = "-".join(
-        filter(
-            None,
-            [
-                *stem,
-                arguments.by_rule and "rule",
-                arguments.sweep and "sweep",
-                arguments.tiny and "tiny",
-            ],
-        )
-    )
+    stem = "-".join(filter(None, [*stem, *filter(flags.get, flags)]))
     arguments.out.mkdir(parents=True, exist_ok=True)
     names, disagreements = [OURS, *arguments.peers], []
     runs: dict[str, list[dict]] = {}

@@ -52,14 +52,17 @@ def listed(on_gpu: bool) -> list[Layer]:
     return layers
 
 
-def sweep(count: int, seed: int, on_gpu: bool) -> list[Layer]:
+def sweep(count: int, seed: int, on_gpu: bool, large: bool = False) -> list[Layer]:
+    """`large` leaves out those with far less work than the listed ones."""
     draw = random.Random(seed)
     scale = 16 if on_gpu else 1
+    least_operations, least_items = (5e8, 3e6) if large else (2e7, 1e6)
     layers: list[Layer] = []
     while len(layers) < count:
         layer = _random_layer(draw, scale)
-        large_enough = layer.operations > 2e7 * scale or layer.items > 1e6 * scale
-        if large_enough and layer.operations < 5e9 * scale and layer.items < 2e7 * scale:
+        operations, items = layer.operations / scale, layer.items / scale
+        large_enough = operations > least_operations or items > least_items
+        if large_enough and operations < 5e9 and items < 2e7:
             layers.append(layer)
     return layers
 

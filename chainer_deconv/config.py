@@ -3,7 +3,7 @@
 import contextvars
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
 SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
@@ -32,20 +32,30 @@ def backend() -> str | None:
     return forced_backend.get() or os.environ.get(BACKEND_VARIABLE) or None
 
 
+def allowed_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
+def of_chainer() -> dict[str, Any]:
+    """This thread's ``chainer.config``. Its attributes are too slow to read one by one."""
+    local = getattr(sys.modules.get("chainer"), "config", None)
+    return {} if local is None else {**local._global.__dict__, **local._local.__dict__}
+
+
 def current(on_gpu: bool) -> Settings:
     if not on_gpu:
         return Settings(backend(), simd_level=simd_level())
     # If the program has not imported Chainer, it has configured nothing there.
-    chainer = getattr(sys.modules.get("chainer"), "config", None)
-    if chainer is None:
+    if not (chainer := of_chainer()):
         return Settings(backend())
-    deterministic = bool(chainer.cudnn_deterministic)
+    deterministic = bool(chainer["cudnn_deterministic"])
     return Settings(
         backend(),
         # Timings vary between runs, and so would the winner's rounding.
-        bool(chainer.autotune) and not deterministic,
+        bool(chainer["autotune"]) and not deterministic,
         deterministic,
-        chainer.use_cudnn != "never",
-        chainer.use_cudnn_tensor_core,
+        chainer["use_cudnn"] != "never",
+        chainer["use_cudnn_tensor_core"],
         workspace_limit,
     )

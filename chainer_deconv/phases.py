@@ -17,6 +17,11 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def power_of_two(size: int) -> int:
+    """The least that is not below `size`."""
+    return 1 << (size - 1).bit_length()
+
+
 def windows(axis: Axis) -> list[Window]:
     """The window of every tap that joins any cells."""
     found = []

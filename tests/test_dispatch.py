@@ -105,17 +105,3 @@ def test_settings_follow_chainer(monkeypatch):
             assert config.current(on_gpu=True) == expected._replace(
                 autotune=False, deterministic=True
             )
-
-
-@pytest.mark.parametrize(
-    ("requires", "loads"), [("numpy>=1", True), ("absent<1", True), ("numpy<1", False)]
-)
-def test_an_untried_version_makes_a_back_end_unavailable(monkeypatch, requires, loads):
-    monkeypatch.setitem(
-        registry.BACKENDS, requires, registry.Entry("host", False, "mend it", requires)
-    )
-    if loads:
-        assert registry.load(requires).describe().startswith("NumPy")
-    else:
-        with pytest.raises(Refusal, match=r"it needs numpy<1, but .* is installed.*mend it"):
-            registry.load(requires)

@@ -71,12 +71,12 @@ class _Columns:
 
     def convolve(self, fine: Array, W: Array, bias: Array | None, out: Array) -> None:
         fine, coarse, W = self._grouped(fine), self._grouped(out), self._matrices(W)
-        start = self._grouped_bias(bias, coarse)
+        start = None if bias is None else self._grouped_bias(bias, coarse)
         for coarse_part, fine_part, axes in self._blocks(coarse, self.geometry.axes):
             groups, block = coarse_part[0], coarse[coarse_part]
             product = self._product(W[groups], self._columns(fine[fine_part], axes))
             product = product.reshape(block.shape)
-            if bias is not None:
+            if start is not None:
                 product += start[groups]
             assign(block, product)
 

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import itertools
 from typing import NamedTuple, cast
 
 from chainer_deconv.arguments import ArgumentError
@@ -13,7 +12,6 @@ class Entry(NamedTuple):
     module: str
     on_gpu: bool
     fix: str
-    requires: str = ""  # if that package is installed, it must be such a version
 
 
 _GPU_FIX = (
@@ -28,7 +26,7 @@ BACKENDS = {
     ),
     "numpy": Entry("host", False, "reinstall NumPy"),
     "cupy": Entry("cuda.backend", True, _GPU_FIX),
-    "cudnn": Entry("cudnn.backend", True, _GPU_FIX, "nvidia-cudnn-frontend==1.27.*"),
+    "cudnn": Entry("cudnn.backend", True, _GPU_FIX),
 }
 
 
@@ -48,20 +46,6 @@ def load(name: str) -> Backend:
 @functools.cache
 def _import(name: str) -> Backend | str:
     try:
-        _check_version(BACKENDS[name].requires)
         return cast(Backend, importlib.import_module(f"{__package__}.{BACKENDS[name].module}"))
     except Exception as error:
         return " ".join(f"{type(error).__name__}: {error}".split())
-
-
-def _check_version(requirement: str) -> None:
-    if requirement:
-        # Slow to import, and not needed on a CPU.
-        from importlib import metadata
-
-        from packaging.requirements import Requirement
-
-        wanted = Requirement(requirement)
-        for installed in itertools.islice(metadata.distributions(name=wanted.name), 1):
-            if installed.version not in wanted.specifier:
-                raise ImportError(f"it needs {wanted}, but {installed.version} is installed")

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.metadata
-import os
 import platform
 
 import numpy as np
@@ -18,8 +17,7 @@ def doctor() -> int:
     _row("Python", f"{platform.python_version()} on {platform.system()}")
     _row("NumPy", np.__version__)
     _row("Chainer", _chainer_status())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    _row("CPU", f"{platform.machine()}, {cores} cores")
+    _row("CPU", f"{platform.machine()}, {config.allowed_cores()} cores")
     if forced := config.backend():
         known = "" if forced in registry.BACKENDS else ", which is no back end: unset it"
         _row("forced", f"{config.BACKEND_VARIABLE}={forced}{known}")

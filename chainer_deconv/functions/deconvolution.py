@@ -6,12 +6,12 @@ from typing import Any
 import chainer
 from chainer.utils import type_check
 
-from chainer_deconv import dispatch
+from chainer_deconv import dispatch, ops
 from chainer_deconv.arguments import Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.arrays import Array, check_dtype
 from chainer_deconv.functions.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import Variables, gradients
-from chainer_deconv.functions.quick import QuickNode
+from chainer_deconv.functions.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.geometry import Geometry, Pass, Shape, deconvolution_geometry
 
 
@@ -155,10 +155,18 @@ def deconvolution_nd(
     >>> F.deconvolution_nd(x, W, stride=2, pad=1, outsize=(9, None, 15)).shape
     (2, 3, 9, 12, 15)
     """
+    inputs = (x, W) if b is None else (x, W, b)
+    if arrays := arrays_if_no_graph(inputs):
+        x, W, b = (*arrays, None)[:3]
+        with as_invalid_type():
+            y = ops.deconvolution(
+                x, W, b, stride, pad, outsize, dilate, groups, output_padding=output_padding
+            )
+        return result_of(y, inputs)
     function = DeconvolutionND(
         count_axes(x), stride, pad, outsize, dilate, groups, output_padding=output_padding
     )
-    return function(x, W, b)
+    return function(*inputs)
 
 
 def _with_fixed_axes(ndim: int) -> Any:

@@ -11,7 +11,7 @@ import chainer
 
 from chainer_deconv import dispatch
 from chainer_deconv.arrays import Array, Dtype
-from chainer_deconv.functions.quick import QuickNode
+from chainer_deconv.functions.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.geometry import Geometry, Pass
 
 Variables = Sequence[chainer.Variable]
@@ -26,15 +26,22 @@ def gradients(
     wanted: Sequence[int],
 ) -> Variables:
     """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
-    known = dict(zip((*which.operands, which), (*operands, result_gradient), strict=True))
+    variables = [*operands]
+    variables.insert(which, result_gradient)  # Now they are coarse, fine and W.
+    arrays = arrays_if_no_graph(variables)
     found: list[chainer.Variable] = []
     for index in wanted:
         if index == 2:
             found += BiasGradient(dtypes[index]).apply((result_gradient,))
+            continue
+        other = which.operands[index]
+        left, right = other.operands
+        inputs = variables[left], variables[right]
+        if arrays:
+            array = dispatch.run(other, geometry, dtypes[index], arrays[left], arrays[right])
+            found.append(result_of(array, inputs))
         else:
-            other = which.operands[index]
-            left, right = other.operands
-            found += PassNode(other, geometry, dtypes[index]).apply((known[left], known[right]))
+            found += PassNode(other, geometry, dtypes[index]).apply(inputs)
     return tuple(found)
 
 

@@ -7,6 +7,9 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainer_deconv import config
+from chainer_deconv.arrays import Array
+
 _ARRAYS = np.ndarray, chainer.backends.cuda.ndarray
 
 
@@ -14,36 +17,54 @@ class QuickNode(chainer.FunctionNode):
     """For one output, and a ``forward`` that checks its inputs and picks its device itself."""
 
     def is_ordinary(self) -> bool:
-        """Whether nothing needs the steps that the quick way leaves out."""
-        config = chainer.config
-        watched = self._local_function_hooks or chainer.get_function_hooks()
-        return not (watched or config.debug or config.schedule_func)
+        """Whether this node needs none of the steps that the quick way leaves out."""
+        return not self._local_function_hooks
 
     def apply(self, inputs: Sequence[Any]) -> tuple[chainer.Variable]:
-        arrays = [_plain_array(each) for each in inputs]
-        if any(array is None for array in arrays) or not self.is_ordinary():
+        settings, arrays = config.of_chainer(), plain_arrays(inputs)
+        if arrays is None or _is_watched(settings) or not self.is_ordinary():
             return super().apply(inputs)  # type: ignore[no-any-return]
-        (array,) = self.forward(tuple(arrays))
-        needs_gradient = any(getattr(each, "_requires_grad", False) for each in inputs)
-        output = chainer.Variable._init_unchecked(array, requires_grad=needs_gradient)
+        output = result_of(self.forward(arrays)[0], inputs)
         self._input_layouts, self._output_layouts = (None,) * len(inputs), (None,)
         self._output_count = 1
-        if chainer.config.enable_backprop:
+        if settings["enable_backprop"]:
+            self.lazy_grad_sum = settings["lazy_grad_sum"]
             self._join_graph([chainer.as_variable(each) for each in inputs], output)
         return (output,)
 
     def _join_graph(self, inputs: Sequence[chainer.Variable], output: chainer.Variable) -> None:
-        self.inputs = tuple([variable.node for variable in inputs])
-        self.outputs = (weakref.ref(output.node),)
-        self.rank = max([node.rank for node in self.inputs])
-        self.lazy_grad_sum = chainer.config.lazy_grad_sum
-        output.node.creator_node = self
+        self.inputs = tuple([variable._node for variable in inputs])
+        self.outputs = (weakref.ref(output._node),)
+        self.rank = max([node._rank for node in self.inputs])
+        output._node.creator_node = self
         for index in self._input_indexes_to_retain or ():
             inputs[index].retain_data()
 
 
-def _plain_array(value: Any) -> Any:
+def arrays_if_no_graph(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
+    """The inputs' arrays, if nothing would ever see the node that is applied to them."""
+    settings = config.of_chainer()
+    return None if settings["enable_backprop"] or _is_watched(settings) else plain_arrays(inputs)
+
+
+def plain_arrays(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
     """None for ChainerX, iDeep, other layouts and anything else that Chainer should handle."""
-    if isinstance(value, chainer.Variable):
-        value = value._data[0] if value._layout is None else None
-    return value if isinstance(value, _ARRAYS) else None
+    arrays = []
+    for value in inputs:
+        if isinstance(value, chainer.Variable):
+            value = value._data[0] if value._layout is None else None
+        if not isinstance(value, _ARRAYS):
+            return None
+        arrays.append(value)
+    return tuple(arrays)
+
+
+def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
+    needs_gradient = True in [getattr(each, "_requires_grad", False) for each in inputs]
+    return chainer.Variable._init_unchecked(
+        array, requires_grad=needs_gradient, is_chainerx_array=False
+    )
+
+
+def _is_watched(settings: dict[str, Any]) -> bool:
+    return bool(settings["debug"] or settings["schedule_func"] or chainer.get_function_hooks())

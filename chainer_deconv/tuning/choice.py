@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from chainer_deconv.backends.base import Candidate, Plan, Problem, Refusal
+from chainer_deconv.phases import power_of_two
 
 MOST_TIMED_PER_BACKEND = 12
 HOPELESS = 2.0  # times the best so far, after one run
@@ -53,9 +54,9 @@ def rank(offers: Iterable[tuple[str, Candidate]], bench: Bench) -> list[Timing]:
 def size_class(problem: Problem) -> Problem:
     """Round batch and sizes up to powers of two, so that inputs of varying length tune rarely."""
     axes = tuple(
-        axis._replace(coarse=_power_of_two(axis.coarse), fine=0) for axis in problem.geometry.axes
+        axis._replace(coarse=power_of_two(axis.coarse), fine=0) for axis in problem.geometry.axes
     )
-    batch = _power_of_two(problem.geometry.batch)
+    batch = power_of_two(problem.geometry.batch)
     return problem._replace(geometry=problem.geometry._replace(batch=batch, axes=axes))
 
 
@@ -66,7 +67,3 @@ def _measure(plan: Plan, bench: Bench, best: float) -> tuple[float, str]:
         return seconds, "dropped after one run"
     repeats = min(int(TIMING_SECONDS / max(seconds, 1e-9)), MOST_REPEATS)
     return bench.time(plan, repeats) if repeats > 1 else seconds, ""
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()

@@ -1,6 +1,7 @@
 """Check and time plans on the GPU."""
 
 import math
+import time
 
 from chainer_deconv import arrays
 from chainer_deconv.arrays import Array, Dtype
@@ -8,6 +9,9 @@ from chainer_deconv.backends import columns
 from chainer_deconv.backends.base import Plan, Problem, Refusal
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Shape
+
+# Host and GPU work side by side, so the slower one counts. The host also has the rest of the call.
+HOST_FACTOR = 2
 
 
 class GpuBench:
@@ -36,11 +40,14 @@ class GpuBench:
     def time(self, plan: Plan, repeats: int) -> float:
         start, stop = self.cupy.cuda.Event(), self.cupy.cuda.Event()
         start.record()
+        began = time.perf_counter()
         for _ in range(repeats):
             plan(*self.operands, self.out)
+        on_host = (time.perf_counter() - began) / repeats
         stop.record()
         stop.synchronize()
-        return float(self.cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / repeats
+        on_gpu = float(self.cupy.cuda.get_elapsed_time(start, stop)) / 1e3 / repeats
+        return max(on_gpu, HOST_FACTOR * on_host)
 
     def _random(self, shape: Shape, dtype: Dtype) -> Array:
         values = self.random.random(shape, dtype="float32")

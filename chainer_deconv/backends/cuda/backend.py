@@ -44,14 +44,12 @@ def _plan(problem: Problem, recipe: Recipe) -> Plan:
         (runtime.kernel(recipe.source, name, problem.device, shared), (blocks,), (threads,), shared)
         for name, blocks, threads, shared in recipe.launches
     ]
-    # CuPy passes an array of one record by value.
-    sizes = np.zeros(1, [("numbers", f"i{recipe.number_bytes}", len(recipe.sizes))])
-    sizes["numbers"] = recipe.sizes
-    scratch_bytes = recipe.scratch_bytes
+    sizes = runtime.by_value(np.array(recipe.sizes, f"i{recipe.number_bytes}"))
+    scratch_bytes, null = recipe.scratch_bytes, runtime.NULL
 
     def run(first: Array, second: Array, b: Array | None, out: Array) -> None:
-        scratch = cupy.cuda.alloc(scratch_bytes) if scratch_bytes else None
-        arguments = first, second, 0 if b is None else b, out, scratch.ptr if scratch else 0, sizes
+        scratch = cupy.cuda.alloc(scratch_bytes) if scratch_bytes else null
+        arguments = first.data, second.data, null if b is None else b.data, out.data, scratch, sizes
         for kernel, grid, block, shared in launches:
             kernel(grid, block, arguments, shared)
 

@@ -111,10 +111,6 @@ def packed_steps(sizes: Sequence[int]) -> list[int]:
     return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
 
 
-def power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
-
-
 def _layout(sizes: Sequence[int], channels: int) -> tuple[int, ...]:
     channel_step, *steps = packed_steps(sizes)
     return *sizes, channels * channel_step, *steps, channel_step

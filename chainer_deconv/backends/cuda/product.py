@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chainer_deconv.backends.cuda import tiles
-from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps, power_of_two
+from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.backends.cuda.tiles import Design, Shape
-from chainer_deconv.phases import ceil_div
+from chainer_deconv.phases import ceil_div, power_of_two
 
 MOST_STEPS = 40  # in a chunk, all of which are unrolled
 MOST_SCRATCH_BYTES = 256 << 20

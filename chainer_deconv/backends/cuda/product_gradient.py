@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from chainer_deconv.backends.cuda import tiles
-from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps, power_of_two
+from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.backends.cuda.tiles import Design, Shape
 from chainer_deconv.geometry import Axis
-from chainer_deconv.phases import ceil_div
+from chainer_deconv.phases import ceil_div, power_of_two
 
 MOST_SCRATCH_BYTES = 256 << 20
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chainer_deconv.backends.cuda.launches import Limits, Recipe, Task, power_of_two
-from chainer_deconv.phases import ceil_div
+from chainer_deconv.backends.cuda.launches import Limits, Recipe, Task
+from chainer_deconv.phases import ceil_div, power_of_two
 
 FILES = ("instructions.cuh", "tile.cuh", "stager.cuh")
 WIDTHS = (8, 16, 32, 48, 64, 96, 128)  # columns that take at most three instructions

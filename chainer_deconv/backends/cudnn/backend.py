@@ -83,7 +83,7 @@ class _Graph:
         return runtime.on_any_arrays(self.problem, plan)
 
     def _select(self, index: int) -> None:
-        # execute_plan_at_index would filter all the plans again, which takes longer than most run.
+        # Selecting filters all the plans again, which takes longer than most of them run.
         if index != self.selected:
             self.graph.build_plan_at_index(index)
             self.selected = index
@@ -145,8 +145,8 @@ class _Graph:
 
 
 @functools.cache
-def _handle(device: int) -> int:
-    return int(cudnn.create_handle())  # on the current device, which dispatch has set
+def _handle(device: int) -> Any:
+    return cudnn.create_handle()  # on the current device, which dispatch has set
 
 
 def _first_line(error: Exception) -> str:

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import cupy
+import numpy as np
 
 from chainer_deconv import disk_cache
 from chainer_deconv.arrays import Array, Dtype
@@ -11,6 +12,7 @@ from chainer_deconv.backends.base import Plan, Problem, Refusal
 from chainer_deconv.backends.gpu import sources
 
 ALIGNMENT = 16  # bytes
+NULL = cupy.cuda.function.CIntptr(0)
 
 nvrtc = cupy.cuda.nvrtc
 
@@ -71,9 +73,14 @@ def _compile(text: str, options: tuple[str, ...]) -> bytes:
         nvrtc.destroyProgram(program)
 
 
+def by_value(numbers: Array) -> Any:
+    """A kernel's argument, converted once. CuPy takes longer over that than over a launch."""
+    return cupy.cuda.function.CNumpyArray(np.ascontiguousarray(numbers))
+
+
 def packed(array: Array, dtype: Dtype) -> Array:
     """The array, or a copy, that is C-contiguous, aligned and of `dtype`."""
-    if array.dtype == dtype and array.flags.c_contiguous and array.data.ptr % ALIGNMENT == 0:
+    if array.dtype == dtype and array._c_contiguous and array.data.ptr % ALIGNMENT == 0:
         return array
     return array.astype(dtype, order="C", copy=True)
 

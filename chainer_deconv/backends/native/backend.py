@@ -37,10 +37,9 @@ def describe() -> str:
 
 
 def allowed_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # OpenMP allows a list, for nested regions.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min((int(asked) if asked.isdecimal() else 0) or cores or 1, MOST_THREADS)
+    return min((int(asked) if asked.isdecimal() else 0) or config.allowed_cores(), MOST_THREADS)
 
 
 def candidates(problem: Problem, settings: config.Settings) -> list[Candidate]:
@@ -78,14 +77,17 @@ def _plan(problem: Problem, level: str, blueprint: Blueprint) -> Plan:
     # The core converts the other arrays as it goes. These must be packed and of the sums' type.
     exact = set(Pass.FILTER_GRADIENT.operands if blueprint.method == "matrix" else ())
     exact |= {which} & {Pass.FILTER_GRADIENT}
+    packed, roles = exact | {Pass.FILTER_GRADIENT}, which.operands
+
+    def prepared(role: Pass, array: Array) -> Array:
+        if role in packed:
+            array = np.ascontiguousarray(array, dtype if role in exact else None)
+        return _aligned(array)
 
     def run(first: Array, second: Array, bias: Array | None, out: Array) -> None:
         result = np.empty(out.shape, dtype) if which in exact and out.dtype != dtype else out
-        given: dict[int, Array] = {which: result}
-        for role, array in zip(which.operands, (first, second), strict=True):
-            if role in exact or role is Pass.FILTER_GRADIENT:
-                array = np.ascontiguousarray(array, dtype if role in exact else None)
-            given[role] = _aligned(array)
+        given = [prepared(roles[0], first), prepared(roles[1], second)]
+        given.insert(which, result)
         bias = None if bias is None else _aligned(np.ascontiguousarray(bias, dtype))
         threads = min(_threads(blueprint.cycles), most_threads)
         _core.run(level, threads, *fixed, given[0], given[1], given[2], bias)
