@@ -1,11 +1,14 @@
 """Turn what users type for stride, pad and the rest into checked tuples of integers."""
 
 import functools
+import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 MAX_AXES = 10
+_SLOPES = {None: 1.0, "relu": 0.0, "leaky_relu": 0.2}
 
 PerAxis = SupportsIndex | Sequence[SupportsIndex]
 Pad = SupportsIndex | str | Sequence[PerAxis]
@@ -92,6 +95,23 @@ def parse_groups(groups: Any) -> int:
     # Chainer's links take groups=channels / 2.
     whole = int(groups) if isinstance(groups, float) and groups.is_integer() else groups
     return integer("groups", whole, least=1)
+
+
+def parse_activation(activation: str | None, slope: Any) -> float:
+    """The factor on negative results."""
+    if not (activation is None or (isinstance(activation, str) and activation in _SLOPES)):
+        raise ArgumentError(f"activation={activation!r}: must be None, 'relu' or 'leaky_relu'")
+    if slope is None:
+        return _SLOPES[activation]
+    if activation != "leaky_relu":
+        raise ArgumentError(f"slope={slope!r}: only activation='leaky_relu' takes one")
+    return finite("slope", slope)
+
+
+def finite(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise ArgumentError(f"{name}={value!r}: must be a finite number")
+    return float(value)
 
 
 def integer(name: str, item: Any, least: int, within: Any = None) -> int:

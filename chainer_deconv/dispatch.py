@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from chainer_deconv import arrays, config, selection
 from chainer_deconv.arrays import Array, Dtype
 from chainer_deconv.backends import registry
+from chainer_deconv.backends.activation import rectify
 from chainer_deconv.backends.base import Problem, Refusal
 from chainer_deconv.geometry import Geometry, Pass
 
@@ -35,7 +36,13 @@ def using_backend(backend: str | None) -> Iterator[None]:
 
 
 def run(
-    which: Pass, geometry: Geometry, dtype: Dtype, first: Array, second: Array, b: Array = None
+    which: Pass,
+    geometry: Geometry,
+    dtype: Dtype,
+    first: Array,
+    second: Array,
+    b: Array = None,
+    slope: float = 1.0,
 ) -> Array:
     """The result of a pass, as a new packed array of `dtype`."""
     device = arrays.device_of(first)
@@ -43,9 +50,10 @@ def run(
         out = arrays.empty(geometry.shape(which), dtype, device)
         if first.size and second.size and out.size:
             dtypes = (first.dtype, second.dtype, dtype) + (() if b is None else (b.dtype,))
-            _fill(Problem(which, geometry, dtypes, device), first, second, b, out)
+            _fill(Problem(which, geometry, dtypes, device, slope), first, second, b, out)
         elif out.size:
             out[...] = 0 if b is None else b.reshape(-1, *[1] * len(geometry.axes))
+            rectify(out, slope)
     return out
 
 

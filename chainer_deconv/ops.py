@@ -10,6 +10,7 @@ from chainer_deconv.arguments import (
     Outsize,
     Pad,
     PerAxis,
+    parse_activation,
     parse_options,
     per_axis,
 )
@@ -36,8 +37,14 @@ def deconvolution(
     groups: int = 1,
     *,
     output_padding: PerAxis = 0,
+    activation: str | None = None,
+    slope: float | None = None,
 ) -> Array:
     """:func:`~chainer_deconv.functions.deconvolution_nd` on arrays.
+
+    Args:
+        activation: ``"relu"`` or ``"leaky_relu"``, which the kernels apply as they store.
+        slope: That of ``"leaky_relu"``; by default 0.2, as in Chainer.
 
     >>> ops.deconvolution(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), stride=2)
     array([[[ 1.,  2., 13., 20., 30.]]])
@@ -46,7 +53,9 @@ def deconvolution(
     ndim = spatial_axes(x.shape)
     options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
     geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
-    return dispatch.run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b)
+    return dispatch.run(
+        Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)
+    )
 
 
 def convolution(
@@ -58,17 +67,26 @@ def convolution(
     cover_all: bool = False,
     dilate: PerAxis = 1,
     groups: int = 1,
+    *,
+    activation: str | None = None,
+    slope: float | None = None,
 ) -> Array:
     """:func:`~chainer_deconv.functions.convolution_nd` on arrays.
 
+    `activation` and `slope` are as in :func:`deconvolution`.
+
     >>> ops.convolution(np.array([[[1.0, 2.0, 3.0]]]), np.array([[[1.0, 10.0]]]))
     array([[[21., 32.]]])
+    >>> ops.convolution(np.array([[[-5.0, 5.0]]]), np.ones((1, 1, 1)), activation="leaky_relu")
+    array([[[-1.,  5.]]])
     """
     arrays.check(x=x, W=W, b=b)
     options = parse_options(spatial_axes(x.shape), stride, pad, None, dilate, groups)
     b_shape = None if b is None else b.shape
     geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
-    return dispatch.run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b)
+    return dispatch.run(
+        Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)
+    )
 
 
 def filter_gradient(

@@ -40,6 +40,14 @@ TABLE = {
     "10-D": Layer((2, 1) * 5, (1, 2, 2, 1, 1) * 2, (2, 1, 1, 1, 1) * 2, batch=1, c_in=2),
 }
 
+SLOPES = [1, 0.1, 0, -1.5]  # of the epilogue
+
+# Few cells and long sums, which GPU kernels split among their blocks.
+DEEP = {
+    "deep deconvolution": Layer((2, 2), 4, 2, 1, batch=1, c_in=700, c_out=3),
+    "deep convolution": Layer((2, 1), 4, 2, 1, batch=1, c_in=3, c_out=300),
+}
+
 
 def random_layer(seed):
     random = np.random.default_rng(seed)
@@ -91,7 +99,7 @@ def check_layer(backend, layer, dtype="float32"):
         reference.assert_close(result, expected)
 
 
-def check_candidates(backend, layer, dtype, candidates_for):
+def check_candidates(backend, layer, dtype, candidates_for, slope=1):
     """Run all that build, into poisoned outputs. Returns how many ran for each pass."""
     x, W, b, y = layer.arrays(dtype)
     options = parse_options(len(layer.size), **layer.options)
@@ -105,7 +113,10 @@ def check_candidates(backend, layer, dtype, candidates_for):
     ):
         dtypes = (np.dtype(dtype),) * (3 if operands[2] is None else 4)
         counts.append(0)
-        for name, plan in plans(candidates_for, Problem(which, geometry, dtypes, backend.device)):
+        own_slope = 1 if operands[2] is None else slope
+        expected = reference.rectified(expected, own_slope)
+        task = Problem(which, geometry, dtypes, backend.device, own_slope)
+        for name, plan in plans(candidates_for, task):
             print(which.title, name)  # shown on failure
             out = backend.xp.full(expected.shape, np.nan, dtype)
             plan(*backend.send(*operands), out)

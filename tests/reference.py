@@ -100,6 +100,10 @@ def filter_gradient(layer, x, y):
     return W
 
 
+def rectified(array, slope):
+    return np.where(array < 0, array * slope, array)
+
+
 def everything(layer, x, W, b, gy):
     """y, gx, gW and gb."""
     return (

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from devices import DEVICES
-from layers import TABLE, check_candidates, random_layer
+from layers import DEEP, SLOPES, TABLE, check_candidates, random_layer
 
 from chainer_deconv.backends.base import Candidate
 from chainer_deconv.backends.cuda import launches, planning
@@ -21,7 +21,7 @@ REPLACED = ("gpu/numbers.cuh", "cuda/kernels/instructions.cuh")
 HOST = types.SimpleNamespace(device=0, xp=np, send=lambda *arrays: arrays)
 
 
-def emulate(recipe, folder):
+def emulate(recipe, problem, folder):
     files = tuple(file for file in recipe.source.files if file not in REPLACED)
     files = (str(EMULATOR / "cuda.hpp"), *files, str(EMULATOR / "launch.hpp"))
     path = folder / f"{len(list(folder.iterdir()))}.so"
@@ -46,7 +46,8 @@ def emulate(recipe, folder):
     def run(*arrays):
         scratch = np.full(recipe.scratch_bytes + 64, 255, "u1")  # NaNs
         arrays = *arrays, scratch, np.array(recipe.sizes, f"i{recipe.number_bytes}")
-        pointers = (ctypes.c_void_p * 6)(*(a if a is None else a.ctypes.data for a in arrays))
+        arrays += (np.array(problem.slope, problem.sum_dtype),)
+        pointers = (ctypes.c_void_p * 7)(*(a if a is None else a.ctypes.data for a in arrays))
         for name, blocks, threads, shared in recipe.launches:
             assert library.launch(getattr(library, name), blocks, threads, shared, pointers)
         assert (scratch[-64:] == 255).all()
@@ -54,18 +55,25 @@ def emulate(recipe, folder):
     return run
 
 
-def check(layer, seed, folder):
+def check(layer, seed, folder, multiprocessors=2):
     """One direct kernel and one product for each pass."""
 
     def candidates(problem):
-        limits = DEVICES[["H100", "RTX 3060"][seed // 2 % 2]]._replace(multiprocessors=2)
+        limits = DEVICES[["H100", "RTX 3060"][seed // 2 % 2]]._replace(
+            multiprocessors=multiprocessors
+        )
         by_kind = {}
         for recipe in planning.recipes(problem, Settings(), limits):
             by_kind.setdefault(recipe.name.partition(",")[0], []).append(recipe)
         chosen = [recipes[seed % len(recipes)] for recipes in by_kind.values()]
-        return [Candidate(each.name, lambda each=each: emulate(each, folder)) for each in chosen]
+        return [
+            Candidate(each.name, lambda each=each: emulate(each, problem, folder))
+            for each in chosen
+        ]
 
-    return check_candidates(HOST, layer, ["float32", "float16"][seed % 2], candidates)
+    return check_candidates(
+        HOST, layer, ["float32", "float16"][seed % 2], candidates, SLOPES[seed % 3]
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if name != "vast dilation"])
@@ -77,3 +85,9 @@ def test_table(name, tmp_path):
 def test_random_layers_with_wide_indices(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(launches, "_NARROW_LIMIT", 0)
     assert all(check(random_layer(seed), seed, tmp_path))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", DEEP)
+def test_split_sums(name, seed, tmp_path):
+    assert all(check(DEEP[name], seed, tmp_path, multiprocessors=16))

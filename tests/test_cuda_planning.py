@@ -56,6 +56,12 @@ def test_less_shared_memory_splits_the_channels():
     assert kinds(recipes(DENSE, "RTX 3060")) == {"product"}
 
 
+@pytest.mark.parametrize("which", [Pass.DECONVOLUTION, Pass.CONVOLUTION])
+def test_few_cells_with_long_sums_still_fill_the_device(which):
+    neck = Layer((2, 2), 4, 2, 1, batch=1, c_in=1024, c_out=512)
+    assert recipes(neck, which=which)[0].launches[1].blocks >= DEVICES["H100"].multiprocessors // 2
+
+
 def test_tensor_cores_only_where_they_exist_and_are_allowed():
     layer = TABLE["few outputs"]
     assert kinds(recipes(layer)) == {"direct", "product"}

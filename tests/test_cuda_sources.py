@@ -30,7 +30,10 @@ def compile_for(capability, source):
 @pytest.mark.parametrize(("size", "width"), [(2, 1), (2, 8), (4, 4), (8, 2)])
 def test_bias(capability, size, width):
     compile_for(
-        capability, sources.source(["gpu/bias.cu"], ITEM_BYTES=size, WIDTH=width, THREADS=256)
+        capability,
+        sources.source(
+            ["gpu/bias.cu"], ITEM_BYTES=size, WIDTH=width, THREADS=256, RECTIFIED=width > 2
+        ),
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from layers import TABLE, check_candidates, forward_backward, random_layer
+from layers import SLOPES, TABLE, check_candidates, forward_backward, random_layer
 from reference import Layer
 
 import chainer_deconv
@@ -60,7 +60,9 @@ def test_random_layers_in_small_boxes(backend, monkeypatch, level, seed):
     monkeypatch.setattr(winograd, "TILES", 1 + seed % 7)
     monkeypatch.setattr(native, "_threads", lambda cycles: 1 + seed % 4)
     dtype = ["float32", "float64", "float16"][seed % 3]
-    assert all(check_candidates(backend, random_layer(seed), dtype, on_level(level)))
+    assert all(
+        check_candidates(backend, random_layer(seed), dtype, on_level(level), SLOPES[seed % 4])
+    )
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -68,7 +70,7 @@ def test_classes_of_shape(backend, name):
     def on_all_levels(problem):
         return [candidate for level in native.LEVELS for candidate in on_level(level)(problem)]
 
-    assert all(check_candidates(backend, CLASSES[name], "float32", on_all_levels))
+    assert all(check_candidates(backend, CLASSES[name], "float32", on_all_levels, 0.1))
 
 
 @pytest.mark.parametrize(
@@ -164,6 +166,7 @@ def good_call():
         "fine": np.empty((1, 1, 6), "f"),
         "W": np.ones((2, 1, 2), "f"),
         "bias": None,
+        "slope": 1.0,
     }
 
 

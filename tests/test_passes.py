@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from layers import TABLE, check_candidates, check_layer, random_layer
+from layers import DEEP, SLOPES, TABLE, check_candidates, check_layer, random_layer
 
 from chainer_deconv import ops
 from chainer_deconv.backends import columns, registry
@@ -35,8 +35,48 @@ def test_every_candidate(backend, name, dtype):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_candidate_on_random_layers(backend, seed):
-    counts = check_candidates(backend, random_layer(seed), DTYPES[seed % 3], offered_by(backend))
+    counts = check_candidates(
+        backend, random_layer(seed), DTYPES[seed % 3], offered_by(backend), SLOPES[seed % 4]
+    )
     assert all(counts) or backend.name == "cudnn"
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("name", DEEP)
+def test_every_candidate_on_long_sums(backend, name, dtype):
+    assert all(check_candidates(backend, DEEP[name], dtype, offered_by(backend), slope=0.1))
+
+
+@pytest.mark.parametrize("function", [ops.deconvolution, ops.convolution])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"activation": "relu"}, [0, 0, 5, np.nan]),
+        ({"activation": "leaky_relu"}, [-np.inf, -1, 5, np.nan]),
+        ({"activation": "leaky_relu", "slope": 2}, [-np.inf, -10, 5, np.nan]),
+    ],
+)
+def test_activation(backend, function, options, expected):
+    x, W = backend.send(np.array([-np.inf, -5, 5, np.nan]).reshape(4, 1, 1), np.ones((1, 1, 1)))
+    np.testing.assert_array_equal(function(x, W, **options).ravel().tolist(), expected)
+
+
+def test_activation_of_the_bias_alone(backend):
+    x, W, b = backend.send(np.ones((1, 0, 1)), np.ones((0, 2, 1)), np.array([-1.0, 1.0]))
+    assert ops.deconvolution(x, W, b, activation="relu").ravel().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"activation": "tanh"}, "activation='tanh': must be"),
+        ({"slope": 0.1}, "slope=0.1: only"),
+        ({"activation": "leaky_relu", "slope": np.nan}, "slope=nan: must be a finite"),
+    ],
+)
+def test_bad_activation(options, message):
+    with pytest.raises(ValueError, match=message):
+        ops.convolution(np.ones((1, 1, 1)), np.ones((1, 1, 1)), **options)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "cupy"], indirect=True)

@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     geometry: Geometry
     dtypes: tuple[Dtype, ...]  # of the operands, the result and, if there is one, the bias
     device: int
+    slope: float = 1.0  # Negative results are multiplied by it, after the bias.
 
     @property
     def dtype(self) -> Dtype:

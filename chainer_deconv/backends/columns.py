@@ -11,6 +11,7 @@ import numpy as np
 
 from chainer_deconv import arrays
 from chainer_deconv.arrays import Array
+from chainer_deconv.backends.activation import rectify
 from chainer_deconv.backends.base import Candidate, Plan, Problem
 from chainer_deconv.backends.halves import assign
 from chainer_deconv.backends.unfolding import col2im_nd, im2col_nd
@@ -33,7 +34,12 @@ def candidate(problem: Problem, block_bytes: int | None = None) -> Candidate:
         Pass.CONVOLUTION: method.convolve,
         Pass.FILTER_GRADIENT: method.filter_gradient,
     }
-    return Candidate("columns", lambda: plans[problem.which])
+
+    def run(first: Array, second: Array, bias: Array | None, out: Array) -> None:
+        plans[problem.which](first, second, bias, out)
+        rectify(out, problem.slope)
+
+    return Candidate("columns", lambda: run)
 
 
 def sum_channels(array: Array, out: Array) -> None:

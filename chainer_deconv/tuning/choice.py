@@ -57,7 +57,8 @@ def size_class(problem: Problem) -> Problem:
         axis._replace(coarse=power_of_two(axis.coarse), fine=0) for axis in problem.geometry.axes
     )
     batch = power_of_two(problem.geometry.batch)
-    return problem._replace(geometry=problem.geometry._replace(batch=batch, axes=axes))
+    geometry = problem.geometry._replace(batch=batch, axes=axes)
+    return problem._replace(geometry=geometry, slope=float(problem.slope == 1))
 
 
 def _measure(plan: Plan, bench: Bench, best: float) -> tuple[float, str]:

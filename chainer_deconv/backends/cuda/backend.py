@@ -45,11 +45,13 @@ def _plan(problem: Problem, recipe: Recipe) -> Plan:
         for name, blocks, threads, shared in recipe.launches
     ]
     sizes = runtime.by_value(np.array(recipe.sizes, f"i{recipe.number_bytes}"))
+    slope = runtime.by_value(np.array(problem.slope, problem.sum_dtype))
     scratch_bytes, null = recipe.scratch_bytes, runtime.NULL
 
     def run(first: Array, second: Array, b: Array | None, out: Array) -> None:
         scratch = cupy.cuda.alloc(scratch_bytes) if scratch_bytes else null
-        arguments = first.data, second.data, null if b is None else b.data, out.data, scratch, sizes
+        offsets = null if b is None else b.data
+        arguments = first.data, second.data, offsets, out.data, scratch, sizes, slope
         for kernel, grid, block, shared in launches:
             kernel(grid, block, arguments, shared)
 

@@ -46,6 +46,7 @@ class Task(NamedTuple):
     geometry: Geometry
     item_bytes: int
     limits: Limits
+    is_rectified: bool = False
 
     @property
     def upward(self) -> bool:
@@ -87,6 +88,7 @@ class Task(NamedTuple):
             COARSE_CHANNELS=self.geometry.coarse_channels,
             FINE_CHANNELS=self.geometry.fine_channels,
             UPWARD=self.upward,
+            RECTIFIED=self.is_rectified,
             **constants,
         )
 

@@ -12,7 +12,7 @@ MOST_PRODUCTS = 5  # Each costs a compilation when tuning.
 
 
 def recipes(problem: Problem, settings: Settings, limits: Limits) -> list[Recipe]:
-    task = Task(problem.which, problem.geometry, problem.dtype.itemsize, limits)
+    task = Task(problem.which, problem.geometry, problem.dtype.itemsize, limits, problem.slope != 1)
     if any(max(axis.stride, axis.span, axis.pad) > MOST_STEP for axis in task.axes):
         return []
     found = [*direct.recipes(task), *_products(task, settings)]

@@ -11,7 +11,8 @@ from chainer_deconv.backends.cuda.tiles import Design, Shape
 from chainer_deconv.phases import ceil_div, power_of_two
 
 MOST_STEPS = 40  # in a chunk, all of which are unrolled
-MOST_SCRATCH_BYTES = 256 << 20
+LEAST_SPLIT_CHUNKS = 8  # Fewer take less time than the launch that adds the splits.
+MOST_SCRATCH_BYTES = 192 << 20  # for the arranged weights; the sums of splits take far less
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
 BLOCKS = [
@@ -146,7 +147,9 @@ def _design(
     )
     offsets = [shift + 4 * quad * pitch for shift in shifts for quad in range(quads)]
     name = f"product, {shape.rows} x {shape.columns} by {shape.threads} x {blocks}, {merged} phases"
-    fills_device = 2 * count >= task.limits.multiprocessors or chunks <= 16
+    slots = task.limits.multiprocessors * blocks
+    split_chunks = max(2 * ceil_div(chunks, 2 * max(slots // count, 1)), LEAST_SPLIT_CHUNKS)
+    splits = ceil_div(chunks, split_chunks)
 
     def recipe(real: Task) -> Recipe:
         source = real.source(
@@ -159,6 +162,8 @@ def _design(
             TILE_CHANNELS=tile_channels,
             CHUNK=chunk,
             STAGES=stages,
+            SPLITS=splits,
+            SPLIT_CHUNKS=split_chunks,
             STEPS=steps,
             QUAD_PITCH=4 * shape.columns,
             QUAD_OFFSETS=(*offsets, 0),  # An odd quad out meets weights of zero.
@@ -168,11 +173,14 @@ def _design(
             WINDOW_TEAM=staging.team,
         )
         pieces = list(map(ceil_div, _phases(real, phases.first).cells, box))
+        results = math.prod(real.geometry.shape(real.which)) if splits > 1 else 0
         launches = (
             Launch("arrange", ceil_div(arranged // parts, 256), 256),
-            Launch("correlate", column_tiles * math.prod(pieces), shape.threads, shared),
+            Launch("correlate", column_tiles * math.prod(pieces) * splits, shape.threads, shared),
+            *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
         )
-        return Recipe(name, source, launches, real.sizes(pieces), 4 * arranged, fills_device)
+        scratch_bytes = 4 * (arranged + splits * results)
+        return Recipe(name, source, launches, real.sizes(pieces, results), scratch_bytes, True)
 
     # One block's cycles on its multiprocessor, by what it keeps busy.
     products = steps * shape.rows * max(shape.columns, 24) / 128 * (3 if exact else 1)
@@ -182,8 +190,9 @@ def _design(
         loads += chunk * pair * window_cells * (scattered - 1) / 16
     stores = math.prod(box) * tile_channels * target_phases * (scattered if task.upward else 1) / 10
     stores *= 1 + target_phases / tile_channels / 16  # Each phase works out its own addresses.
+    chunks = min(chunks, split_chunks)
     busy = chunks * (max(products, loads) + 0.7 * min(products, loads)) + stores
     waiting = chunks * (400 + max(900 - max(products, loads), 0)) + 3000
-    waves = ceil_div(count, task.limits.multiprocessors * blocks)
-    cycles = waves * (max(busy * blocks, busy + waiting) + 0.1 * waiting)
+    cycles = ceil_div(count * splits, slots) * (max(busy * blocks, busy + waiting) + 0.1 * waiting)
+    cycles += (splits > 1) * (5000 + 100 * splits) + arranged / 200
     yield Design(name, cycles, recipe)

@@ -117,8 +117,8 @@ class _Graph:
                 self.graph.execute(pointers, workspace.ptr, self.handle)
         except _FAILURES as error:
             raise Refusal(f"cuDNN could not launch it ({_first_line(error)})") from None
-        if b is not None:
-            bias.add_bias(out, b)
+        if b is not None or self.problem.slope != 1:
+            bias.add_bias(out, b, self.problem.slope)
 
     def _add_operation(self) -> tuple[Any, Any, Any]:
         which, geometry = self.problem.which, self.layout.geometry

@@ -1,4 +1,4 @@
-// Add a bias, and sum its gradient, at memory speed.
+// Apply a bias, which may be null, and a slope; sum a bias's gradient. Both at memory speed.
 // An array is (n, channels, length), with the length counted in packets of WIDTH items.
 
 constexpr int IN_FLIGHT = 4;  // loads that a thread issues before it waits for one
@@ -12,7 +12,7 @@ __device__ __forceinline__ int64 quotient(int64 value, int64 divisor) {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     add_bias(Items* __restrict__ array, const item* __restrict__ bias, int64 count, int64 channels,
-             int64 length) {
+             int64 length, real slope) {
   // Last block first: the end of the array was written last, and may still be in the cache.
   const int64 first = int64(gridDim.x - 1 - blockIdx.x) * (THREADS * IN_FLIGHT) + threadIdx.x;
   Items held[IN_FLIGHT];
@@ -24,9 +24,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int64 index = first + step * THREADS;
     if (index >= count) return;
     const int64 row = quotient(index, length);
-    const real offset = widen(bias[row - quotient(row, channels) * channels]);
+    const real offset = bias ? widen(bias[row - quotient(row, channels) * channels]) : 0;
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) held[step].at[i] = narrow(widen(held[step].at[i]) + offset);
+    for (int i = 0; i < WIDTH; ++i)
+      held[step].at[i] = finish(widen(held[step].at[i]) + offset, slope);
     array[index] = held[step];
   }
 }

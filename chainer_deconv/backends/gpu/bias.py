@@ -21,9 +21,10 @@ _BLOCKS_TO_FILL_A_GPU = 4096
 _Launcher = Callable[[Any, Any], None]  # takes two device pointers
 
 
-def add_bias(array: Array, bias: Array) -> None:
+def add_bias(array: Array, bias: Array | None, slope: float) -> None:
     """Both arrays are packed, and of one dtype."""
-    _adder(array.shape, array.itemsize, array.data.device_id)(array.data, bias.data)
+    add = _adder(array.shape, array.itemsize, array.data.device_id, slope)
+    add(array.data, runtime.NULL if bias is None else bias.data)
 
 
 def sum_channels(array: Array, out: Array) -> None:
@@ -36,11 +37,12 @@ def sum_channels(array: Array, out: Array) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _adder(shape: Shape, item_bytes: int, device: int) -> _Launcher:
+def _adder(shape: Shape, item_bytes: int, device: int, slope: float) -> _Launcher:
     width, length = _packets(shape, item_bytes)
     count = math.prod(shape) // width
-    add = _kernel("add_bias", item_bytes, width, device)
+    add = _kernel("add_bias", item_bytes, width, device, slope != 1)
     grid, sizes = (ceil_div(count, _PACKETS_PER_BLOCK),), _numbers(count, shape[1], length)
+    sizes.append(runtime.by_value(np.array(slope, f"f{max(item_bytes, 4)}")))
     return lambda array, bias: add(grid, (_THREADS,), (array, bias, *sizes))
 
 
@@ -72,6 +74,6 @@ def _numbers(*numbers: int) -> list[Any]:
     return [runtime.by_value(np.array(number, "i8")) for number in numbers]
 
 
-def _kernel(name: str, item_bytes: int, width: int, device: int) -> Any:
-    text = source(["gpu/bias.cu"], ITEM_BYTES=item_bytes, WIDTH=width, THREADS=_THREADS)
-    return runtime.kernel(text, name, device)
+def _kernel(name: str, item_bytes: int, width: int, device: int, rectified: bool = False) -> Any:
+    constants = {"ITEM_BYTES": item_bytes, "WIDTH": width, "RECTIFIED": rectified}
+    return runtime.kernel(source(["gpu/bias.cu"], THREADS=_THREADS, **constants), name, device)

@@ -20,7 +20,7 @@ class Source(NamedTuple):
 
 
 def source(files: Sequence[str], **constants: int | tuple[int, ...]) -> Source:
-    return Source(("gpu/numbers.cuh", *files), tuple(constants.items()))
+    return Source(("gpu/numbers.cuh", "gpu/activation.cuh", *files), tuple(constants.items()))
 
 
 def options(capability: int, known: Sequence[int]) -> tuple[str, ...]:

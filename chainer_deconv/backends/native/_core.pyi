@@ -15,6 +15,7 @@ def run(
     fine: Any,
     W: Any,
     bias: Any,
+    slope: float,
     /,
 ) -> None:
     """Run a pass. `steps` has the stride, dilation and leading pad of each axis in turn."""

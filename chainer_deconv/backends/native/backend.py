@@ -90,7 +90,7 @@ def _plan(problem: Problem, level: str, blueprint: Blueprint) -> Plan:
         given.insert(which, result)
         bias = None if bias is None else _aligned(np.ascontiguousarray(bias, dtype))
         threads = min(_threads(blueprint.cycles), most_threads)
-        _core.run(level, threads, *fixed, given[0], given[1], given[2], bias)
+        _core.run(level, threads, *fixed, given[0], given[1], given[2], bias, problem.slope)
         if result is not out:
             assign(out, result)
 

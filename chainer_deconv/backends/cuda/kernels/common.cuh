@@ -68,12 +68,13 @@ struct Sizes {
   number count, parts;   // of its pieces of work, and of the partial sums of a filter gradient
 };
 
-// All kernels take the same arguments: the two operands, the bias or null, the result and scratch.
+// All kernels take the same arguments: the two operands, the bias or null, the result, scratch,
+// the sizes and the slope.
 #define KERNEL_NAMED(name, threads, blocks)                                                   \
   extern "C" __global__ void __launch_bounds__(threads, blocks)                               \
       name(const item* __restrict__ first, const item* __restrict__ second,                   \
            const item* __restrict__ bias, item* __restrict__ out, void* __restrict__ scratch, \
-           const Sizes sizes)
+           const Sizes sizes, const real slope)
 
 INLINE bool is_within(number index, number size) {
   return WIDE ? (unsigned long long)index < (unsigned long long)size

@@ -83,7 +83,8 @@ KERNEL_NAMED(correlate, THREADS, 1) {
       UNROLLED(i, RESULTS / TARGET_WIDTH)
         if (start + i * TARGET_WIDTH < target.size[LAST]) {
           Packet<TARGET_WIDTH> packet;
-          UNROLLED(j, TARGET_WIDTH) packet.at[j] = narrow(sums[c][i * TARGET_WIDTH + j] + offset);
+          UNROLLED(j, TARGET_WIDTH)
+            packet.at[j] = finish(sums[c][i * TARGET_WIDTH + j] + offset, slope);
           reinterpret_cast<Packet<TARGET_WIDTH>*>(to + c * target.channel_step)[i] = packet;
         }
     }

@@ -4,6 +4,8 @@
 // a box; a column is a target channel; the sum runs over source channels and taps. The phases
 // belong to the fine array. On an axis that is *merged* they count as more channels. On one that is
 // not, they are taken one at a time: by other blocks, or in later chunks of the sum.
+//
+// Where the boxes are too few to fill the GPU, SPLITS blocks share each sum, SPLIT_CHUNKS apiece.
 
 TABLE(merged, MERGED)  // phases at a time: the stride, or 1
 TABLE(box, BOX)
@@ -75,8 +77,9 @@ KERNEL_NAMED(arrange, 256, 1) {
 }
 
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's cells.
+template <class Result, class Convert>
 INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
-                       const item* bias, item* out, int channels) {
+                       const item* bias, Result* out, int channels, Convert convert) {
   constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
   constexpr int CELLS = BOX_CELLS * TARGET_PHASES, SHARERS = CELLS < THREADS ? THREADS / CELLS : 1;
   float* const sums = reinterpret_cast<float*>(shared_words());
@@ -102,19 +105,37 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
       offset += (exists ? index : 0) * target.step[axis];
     }
     if (!exists) continue;
-    item* to = out + offset + first_channel * target.channel_step;
+    Result* to = out + offset + first_channel * target.channel_step;
 #pragma unroll 8
     for (int channel = first_channel; channel < channels;
          channel += SHARERS, to += SHARERS * target.channel_step)
-      *to = narrow(sums[(channel * TARGET_PHASES + phase) * PITCH + row]);
+      *to = convert(sums[(channel * TARGET_PHASES + phase) * PITCH + row]);
   }
 }
+
+// The splits' sums follow the arranged weights, each laid out like the result.
+INLINE real* split_sums(void* scratch, const Sizes& sizes, int split) {
+  constexpr int ARRANGED = GROUPS * TILES * SOURCE_TURNS * CHUNKS * COLUMN_WORDS;
+  return static_cast<real*>(scratch) + ARRANGED + split * sizes.count;
+}
+
+#if SPLITS > 1
+KERNEL_NAMED(add_splits, 256, 1) {
+  const number i = blockIdx.x * 256 + threadIdx.x;
+  if (i >= sizes.count) return;
+  real sum = 0;
+#pragma unroll 8
+  for (int split = 0; split < SPLITS; ++split) sum += split_sums(scratch, sizes, split)[i];
+  out[i] = finish(sum, slope);
+}
+#endif
 
 KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const Layout &source = UPWARD ? sizes.coarse : sizes.fine,
                &target = UPWARD ? sizes.fine : sizes.coarse;
-  const int tile_number = blockIdx.x % TILES;
-  number flat = blockIdx.x / TILES, source_origin[AXES], target_origin[AXES];
+  const int split = blockIdx.x % SPLITS, first_chunk = split * SPLIT_CHUNKS;  // It is even.
+  const int tile_number = blockIdx.x / SPLITS % TILES;
+  number flat = blockIdx.x / SPLITS / TILES, source_origin[AXES], target_origin[AXES];
   unsigned target_turn = tile_number;
   INSIDE_OUT(axis) {
     number cell = sizes.pieces[axis].next_digit(flat) * box(axis);
@@ -138,7 +159,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   Stager<Window> stager;
   const auto fetch = [&](int serial) {
     const int chunk = serial % CHUNKS;
-    if (SOURCE_TURNS > 1 && chunk == 0) {
+    if (SOURCE_TURNS > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
       unsigned turn = serial / CHUNKS;
       number origin[AXES];
       INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(turn, apart(axis));
@@ -153,7 +174,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     }
   };
   if (SOURCE_TURNS == 1) stager.locate(source, source_origin);
-  fetch(0);
+  fetch(first_chunk);
   stager.put<true>(shared + COLUMN_WORDS);
 
   Tile tile(
@@ -164,9 +185,10 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       },
       PLANE_PITCH);
   // NVRTC unrolls this loop whole if it knows the count, whatever a pragma says.
-  const int chunks = STAGES > 1 ? opaque(SOURCE_TURNS * CHUNKS) : 1;
+  const int chunks =
+      STAGES > 1 ? opaque(min(first_chunk + SPLIT_CHUNKS, SOURCE_TURNS * CHUNKS)) : 1;
 #pragma unroll 1
-  for (int chunk = 0; chunk < chunks; ++chunk) {
+  for (int chunk = first_chunk; chunk < chunks; ++chunk) {
     const bool has_next = chunk + 1 < chunks;
     publish();
     if (has_next) fetch(chunk + 1);
@@ -178,7 +200,13 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
 
   const int first_channel = tile_number / TARGET_TURNS * TILE_CHANNELS,
             channel = group * TARGET_CHANNELS + first_channel;
-  write_tile(tile, target, target_origin, bias ? bias + channel : nullptr,
-             out + channel * target.channel_step,
-             min(TILE_CHANNELS, TARGET_CHANNELS - first_channel));
+  const int channels = min(TILE_CHANNELS, TARGET_CHANNELS - first_channel);
+  const number start = channel * target.channel_step;
+  bias = bias && split == 0 ? bias + channel : nullptr;
+  if constexpr (SPLITS > 1)
+    write_tile(tile, target, target_origin, bias, split_sums(scratch, sizes, split) + start,
+               channels, [](real sum) { return sum; });
+  else
+    write_tile(tile, target, target_origin, bias, out + start, channels,
+               [&](real sum) { return finish(sum, slope); });
 }

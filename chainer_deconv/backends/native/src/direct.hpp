@@ -81,7 +81,7 @@ class Direct {
                               depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
           }
         }
-        unpack(group, first, count, writes, target);
+        unpack(group, first, count, box.length, writes, target);
       }
     });
   }
@@ -138,10 +138,16 @@ class Direct {
     }
   }
 
-  void unpack(Index group, Index first, Index count, const Runs& runs, T* planes) const {
+  void unpack(Index group, Index first, Index count, Index length, const Runs& runs,
+              T* planes) const {
     for (Index i = 0; i < count; ++i) {
       char* const channel = target_.channel(group, first + i);
-      const T offset = job_.bias_of<T>(group, first + i);
+      T offset = job_.bias_of<T>(group, first + i);
+      if (job_.slope != 1) {
+        for (Index plane = 0; plane < target_step_; plane += planes_.target_pitch)
+          kernels_.activate(planes + i * target_step_ + plane, length, offset, job_.slope);
+        offset = 0;
+      }
       for (const Runs::Cell& cell : runs.cells)
         *reinterpret_cast<T*>(channel + cell.bytes) =
             planes[i * target_step_ + cell.place] + offset;
@@ -165,6 +171,7 @@ class Direct {
     team_.run(job_.axes[0].fine * channels, [&](Index item, int) {
       T values[256];
       std::fill_n(values, 256, job_.bias_of<T>(0, item % channels));
+      kernels_.activate(values, 256, 0, job_.slope);
       for (Index i = 0; i < length; i += 256)
         kernels_.store(values, std::min<Index>(256, length - i),
                        target_.data + (item * length + i) * target_.item, target_.item,

@@ -65,7 +65,7 @@ class Filters {
 
   void write(const Block& block, T* W, bool accumulate, Scratch& scratch) const {
     move(block, reinterpret_cast<char*>(W), scratch,
-         [&](const Lanes<T>& lanes) { kernels_.from_lanes(lanes, nullptr, accumulate); });
+         [&](const Lanes<T>& lanes) { kernels_.from_lanes(lanes, nullptr, 1, accumulate); });
   }
 
   // Calls visit(point, matrix) for each point. Forward, the matrices come from the panel.

@@ -31,6 +31,12 @@ struct Array {
   }
 };
 
+// For a number or a vector. A slope of 0 must turn minus infinity into 0.
+template <class V, class T>
+inline __attribute__((always_inline)) void rectify(V& value, T slope) {
+  value = value < 0 ? (slope == 0 ? V{} : value * slope) : value;
+}
+
 struct Job {
   Pass pass;
   Index groups;
@@ -41,6 +47,7 @@ struct Job {
   Index taps;
   const void* bias;  // of the type that is summed, or null
   int threads;
+  double slope = 1;  // Negative results are multiplied by it, after the bias.
 
   const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
   const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }

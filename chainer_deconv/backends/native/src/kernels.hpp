@@ -76,7 +76,8 @@ struct Kernels {
   void (*dots)(const Dots<T>&);
   void (*transform)(const Transform<T>&);
   void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
-  void (*from_lanes)(const Lanes<T>&, const T* bias, bool accumulate);
+  void (*from_lanes)(const Lanes<T>&, const T* bias, T slope, bool accumulate);
+  void (*activate)(T* values, Index count, T bias, T slope);  // count: a multiple of the lanes
   void (*split)(const Phases<T>&);
   void (*merge)(const Phases<T>&, T bias);
   void (*load)(const char* cells, int item, Index stride, Index count, T* to);

@@ -136,19 +136,21 @@ class MatrixMethod {
     return reinterpret_cast<T*>(array.channel(group, channel) + sample * array.strides[0]);
   }
 
+  void rectify_all(T* cells, Index count) const {
+    for (Index i = 0; job_.slope != 1 && i < count; ++i) rectify(cells[i], T(job_.slope));
+  }
+
   template <bool to_array>
   void move_coarse(Index group) {
     team_.run(samples_, [&](Index sample, int) {
       for (Index channel = 0; channel < height_; ++channel) {
-        T *const cells = cells_of(job_.coarse, sample, group, channel), *const column =
-                                                                            coarse_rows_.data() +
-                                                                            sample * cells_ *
-                                                                                coarse_pitch_ +
-                                                                            channel;
+        T* const cells = cells_of(job_.coarse, sample, group, channel);
+        T* const column = coarse_rows_.data() + sample * cells_ * coarse_pitch_ + channel;
         const T offset = to_array ? job_.bias_of<T>(group, channel) : 0;
         for (Index cell = 0; cell < cells_; ++cell)
           if (to_array) cells[cell] = column[cell * coarse_pitch_] + offset;
           else column[cell * coarse_pitch_] = cells[cell];
+        if (to_array) rectify_all(cells, cells_);
       }
     });
   }
@@ -176,6 +178,7 @@ class MatrixMethod {
             for (Index i = 0; i < count; ++i) entries[i * taps_] = image[i * fine_cells_ + join];
         }
       }
+      if (to_array) rectify_all(image, count * fine_cells_);
     });
   }
 

@@ -185,16 +185,18 @@ const Level& find_level(const std::string& name, int threads) {
 void run(PyObject* arguments) {
   const char *level_name, *method;
   int threads, pass, sum_item;
+  double slope;
   PyObject *steps, *plan, *objects[4];
-  if (!PyArg_ParseTuple(arguments, "siiiO!sO!OOOO", &level_name, &threads, &pass, &sum_item,
+  if (!PyArg_ParseTuple(arguments, "siiiO!sO!OOOOd", &level_name, &threads, &pass, &sum_item,
                         &PyTuple_Type, &steps, &method, &PyTuple_Type, &plan, objects, objects + 1,
-                        objects + 2, objects + 3))
+                        objects + 2, objects + 3, &slope))
     throw PythonError();
   const Level& level = find_level(level_name, threads);
   require(pass >= 0 && pass <= 2 && (sum_item == 4 || sum_item == 8), "no such pass or type");
   const View coarse(objects[0], pass == 0, pass == 0), fine(objects[1], pass == 1, pass == 1),
       W(objects[2], pass == 2, true);
   Job job = make_job(Pass(pass), coarse, fine, W, steps, threads);
+  job.slope = slope;
   std::unique_ptr<View> bias;
   if (objects[3] != Py_None) {
     bias = std::make_unique<View>(objects[3], false, true);

@@ -9,7 +9,8 @@ constexpr Kernels<T> kernels = {
     lanes<T>,      lanes<T> * tile_vectors(most_tile_rows),
     multiply<T>,   dots<T>,
     transform<T>,  to_lanes<T>,
-    from_lanes<T>, split<T>,
-    merge<T>,      load<T>,
-    store<T>,      sum<T>,
+    from_lanes<T>, activate<T>,
+    split<T>,      merge<T>,
+    load<T>,       store<T>,
+    sum<T>,
 };

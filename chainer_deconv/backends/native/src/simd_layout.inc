@@ -99,7 +99,7 @@ void to_lanes(const Lanes<T>& given) {
 }
 
 template <class T>
-void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
+void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
   const bool in_place =
@@ -116,6 +116,8 @@ void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
       Vector<T> rows[n];
       UNROLLED(j, n)
         rows[j] = j < count ? get(p.vectors + p.places[first + i + j]) + offset : offset;
+      if (slope != 1)
+        UNROLLED(j, n) rectify(rows[j], slope);
       transpose(rows);
       UNROLLED(j, n) put(reinterpret_cast<T*>(cells + j * stride) + i, rows[j]);
     }
@@ -216,6 +218,15 @@ void split(const Phases<T>& p) {
 template <class T>
 void merge(const Phases<T>& p, T bias) {
   move_phases<T, true>(p, bias);
+}
+
+template <class T>
+void activate(T* values, Index count, T bias, T slope) {
+  for (Index i = 0; i < count; i += lanes<T>) {
+    Vector<T> value = get(values + i) + bias;
+    rectify(value, slope);
+    put(values + i, value);
+  }
 }
 
 template <class T>

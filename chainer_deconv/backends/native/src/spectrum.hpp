@@ -80,7 +80,7 @@ class Side {
     }
   }
 
-  // The transpose of analyse. It adds the bias too.
+  // The transpose of analyse. It applies the bias and the slope too.
   void synthesise(const TileBox& box, Index group, Index number, const T* spectrum,
                   Scratch& scratch) const {
     const std::vector<Stage> stages = stages_for(box, width, scratch);
@@ -97,7 +97,7 @@ class Side {
          [&](const Lanes<T>& lanes, Index channel) {
            if (lanes.channels > 0)
              kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
-                                 false);
+                                 job_.slope, false);
          });
   }
 
