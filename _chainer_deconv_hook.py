@@ -7,12 +7,20 @@ Every Python process of the environment runs this, so it imports nothing new.
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
 
 class _WatchForChainer:
     @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "chainer":
-            __import__("chainer_deconv")
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "chainer":
+            return None
+        from chainer_deconv.compat import RepairingFinder
+
+        # It joins sys.meta_path too late for the search that is under way.
+        return RepairingFinder.find_spec(name)
 
 
 if os.environ.get("CHAINER_DECONV_HOOK") != "0":

@@ -13,7 +13,13 @@ from chainer_deconv.backends import registry
 from chainer_deconv.backends.base import Refusal
 
 # CuPy and cuDNN may be missing, and these modules have no doctests.
-collect_ignore = ["chainer_deconv/__main__.py", "chainer_deconv/backends", "docs/conf.py"]
+collect_ignore = [
+    "chainer_deconv/__main__.py",
+    "chainer_deconv/backends",
+    "chainer_deconv/cli",
+    "chainer_deconv/exporting.py",
+    "docs/conf.py",
+]
 
 
 @dataclasses.dataclass

@@ -33,7 +33,7 @@ def measure(
         differences = _differences(calls, layer, machine)
         record[mode] = {
             "difference": differences,
-            "seconds": _times(calls, machine, rounds),
+            "seconds": time_in_turns(calls, machine, rounds),
             "bytes": {name: machine.peak_bytes(call) for name, call in calls.items()},
             "floor": max(
                 (3 if backward else 1) * layer.operations / ceilings[0],
@@ -70,7 +70,7 @@ def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict
     return differences
 
 
-def _times(calls: dict[str, Call], machine: Machine, rounds: int) -> dict[str, float]:
+def time_in_turns(calls: dict[str, Call], machine: Machine, rounds: int) -> dict[str, float]:
     turn = 0.015 if machine.on_gpu else 0.04  # seconds
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):

@@ -25,7 +25,7 @@ def line(record: dict[str, Any]) -> str:
     """A layer's result in brief."""
     parts = [f"{record['name']:<36}"]
     for mode in MODES:
-        ratios = [_number(speed_up(record[mode], peer)) for peer in (PYTORCH, BEST, STOCK)]
+        ratios = [number(speed_up(record[mode], peer)) for peer in (PYTORCH, BEST, STOCK)]
         parts.append(f"{record[mode]['seconds'][OURS] * 1e3:8.3f} ms, x {' '.join(ratios):<18}")
     return "".join(parts)
 
@@ -53,10 +53,10 @@ def tables(records: Records, heading: str, least: int | None = None) -> str:
             rows.append(
                 [
                     record["name"],
-                    *(_cell(result, name) for name in names),
-                    _number(result["floor"] * 1e3),
-                    _number(speed_up(result, PYTORCH)),
-                    _number(result["seconds"][OURS] / result["floor"]),
+                    *(cell(result, name) for name in names),
+                    number(result["floor"] * 1e3),
+                    number(speed_up(result, PYTORCH)),
+                    number(result["seconds"][OURS] / result["floor"]),
                 ]
             )
         parts.append(rst_table(rows))
@@ -94,10 +94,10 @@ def chart(runs: dict[str, Records], title: str, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _cell(result: dict[str, Any], name: str) -> str:
+def cell(result: dict[str, Any], name: str) -> str:
     if name not in result["seconds"]:
         return "n/a"
-    return f"{_number(result['seconds'][name] * 1e3)} ({result['bytes'][name] / 2**20:.0f})"
+    return f"{number(result['seconds'][name] * 1e3)} ({result['bytes'][name] / 2**20:.0f})"
 
 
 def _mean_and_least(ratios: Iterable[float]) -> str:
@@ -108,5 +108,5 @@ def _mean_and_least(ratios: Iterable[float]) -> str:
     return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f}; {losses})"
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}"

@@ -1,23 +1,50 @@
 """Fast N-dimensional transposed convolution for Chainer."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
-from chainer_deconv import compat, ops
+from chainer_deconv import compat, config, ops
 from chainer_deconv.dispatch import using_backend
 from chainer_deconv.explanation import explain
 
 if TYPE_CHECKING:
     from chainer_deconv.functions import DeconvolutionND, deconvolution_nd
+    from chainer_deconv.patching import patch, unpatch
 
 __version__ = "0.1.0"
-__all__ = ["DeconvolutionND", "deconvolution_nd", "explain", "ops", "using_backend"]
+__all__ = [
+    "DeconvolutionND",
+    "deconvolution_nd",
+    "explain",
+    "ops",
+    "patch",
+    "unpatch",
+    "using_backend",
+]
 
-compat.install()
+# These need Chainer, which is optional and slow to import.
+_HOMES = {
+    "DeconvolutionND": "functions",
+    "deconvolution_nd": "functions",
+    "patch": "patching",
+    "unpatch": "patching",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # These need Chainer, which is optional and slow to import.
-    if name in ("DeconvolutionND", "deconvolution_nd"):
-        return getattr(importlib.import_module("chainer_deconv.functions"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_load(_HOMES[name]), name)
+
+
+def _load(module: str) -> Any:
+    compat.require_chainer()
+    importlib.import_module("chainer")  # First, since loading it may call for this very module.
+    return importlib.import_module(f"{__name__}.{module}")
+
+
+compat.install()
+compat.after_import("onnx_chainer.mapping", lambda mapping: _load("exporting").install(mapping))
+if os.environ.get(config.PATCH_VARIABLE) == "1":
+    compat.after_import("chainer", lambda chainer: _load("patching").patch())

@@ -1,12 +1,21 @@
 """The settings that steer dispatch, gathered from Chainer and the environment."""
 
 import contextvars
+import functools
 import os
+import re
 import sys
 from typing import Any, NamedTuple
 
 BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
+PATCH_VARIABLE = "CHAINER_DECONV_PATCH"
 SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
+_LOCAL_RANKS_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",  # MPICH and Intel MPI
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",  # such as "4(x2),3"
+)
 
 forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
 
@@ -32,9 +41,27 @@ def backend() -> str | None:
     return forced_backend.get() or os.environ.get(BACKEND_VARIABLE) or None
 
 
+@functools.cache
+def local_ranks() -> int:
+    """The MPI processes on this host, as their launcher reports them."""
+    for name in _LOCAL_RANKS_VARIABLES:
+        if count := re.match(r"[1-9]\d*", os.environ.get(name, "")):
+            return int(count[0])
+    return 1
+
+
 def allowed_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
+    """This process's share of the host."""
+    own, ranks = _cores_of(0), local_ranks()
+    # The launcher may have bound each rank to some of its own cores, or to none.
+    return own if ranks == 1 else min(own, max(_cores_of(os.getppid()) // ranks, 1))
+
+
+def _cores_of(process: int) -> int:
+    try:
+        return len(os.sched_getaffinity(process))
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
 
 
 def of_chainer() -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A small network that doubles the size of N-dimensional data, and how to train and judge it."""
 
 import argparse
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +59,6 @@ def train(
     np.random.seed(0)
     random, ndim = np.random.default_rng(0), examples[0].ndim - 1
     chainer.config.autotune = True
-    warnings.filterwarnings("ignore", "cuDNN is not enabled")  # That is about Chainer's own layers.
     model = Upscaler(ndim, len(examples[0]), width)
     model.to_device(gpu)
     model.device.use()

@@ -1,12 +1,10 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
+from programs import EXAMPLES
 
 
 @pytest.mark.parametrize("script", ["upscale_photo.py", "upscale_scan.py"])

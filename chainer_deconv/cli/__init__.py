@@ -1,20 +1,30 @@
 """The ``chainer-deconv`` command."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from chainer_deconv.cli.doctor import doctor
 from chainer_deconv.cli.installer import install_chainer
+from chainer_deconv.cli.runner import run
 
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"] and words[1:2] not in ([], ["-h"], ["--help"]):
+        return run(words[1:])  # argparse would take some of them for its own.
     parser = argparse.ArgumentParser(
         prog="chainer-deconv", description="Fast N-dimensional transposed convolution for Chainer."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in ("doctor", doctor), ("install-chainer", install_chainer):
-        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        subparser.set_defaults(run=command)
-    return int(parser.parse_args(argv).run())
+    parsers = {}
+    for name, command in ("doctor", doctor), ("install-chainer", install_chainer), ("run", run):
+        parsers[name] = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        parsers[name].set_defaults(command=command)
+    parsers["run"].add_argument(
+        "arguments", nargs="+", help="what you would give to python: SCRIPT ARGS or -m MODULE ARGS"
+    )
+    options = vars(parser.parse_args(words))
+    return int(options.pop("command")(**options))

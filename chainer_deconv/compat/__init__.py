@@ -2,9 +2,9 @@
 
 import importlib.util
 
-from chainer_deconv.compat.importer import install
+from chainer_deconv.compat.importer import RepairingFinder, after_import, install
 
-__all__ = ["install", "require_chainer"]
+__all__ = ["RepairingFinder", "after_import", "install", "require_chainer"]
 
 
 def require_chainer() -> None:

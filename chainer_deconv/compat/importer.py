@@ -7,19 +7,19 @@ neither ``sys.modules`` nor NumPy is touched, even for a moment.
 import builtins
 import importlib.machinery
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv.compat.repairs import AFTER_IMPORT, STAND_INS
+from chainer_deconv.compat.repairs import AFTER_IMPORT, INSTEAD_OF_IMPORT, STAND_INS
 
 
-class _RepairingFinder:
+class RepairingFinder:
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in STAND_INS and name not in AFTER_IMPORT:
+        if not any(name in table for table in (STAND_INS, INSTEAD_OF_IMPORT, AFTER_IMPORT)):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path, target)
         if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
@@ -31,9 +31,10 @@ class _RepairingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if self.name in STAND_INS:
             vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
-        super().exec_module(module)
-        if self.name in AFTER_IMPORT:
-            AFTER_IMPORT[self.name](module)
+        if not (self.name in INSTEAD_OF_IMPORT and INSTEAD_OF_IMPORT[self.name](module)):
+            super().exec_module(module)
+        for step in AFTER_IMPORT.get(self.name, ()):
+            step(module)
 
     def _import(self, name: str, *args: Any, **kwargs: Any) -> Any:
         supply = STAND_INS[self.name].get(name)
@@ -41,9 +42,16 @@ class _RepairingLoader(importlib.machinery.SourceFileLoader):
 
 
 def install() -> None:
-    if _RepairingFinder in sys.meta_path:
+    if RepairingFinder in sys.meta_path:
         return
-    sys.meta_path.insert(0, _RepairingFinder)
-    for name, repair in AFTER_IMPORT.items():
-        if name in sys.modules:
+    sys.meta_path.insert(0, RepairingFinder)
+    for name in AFTER_IMPORT.keys() & sys.modules.keys():
+        for repair in AFTER_IMPORT[name]:
             repair(sys.modules[name])
+
+
+def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
+    """Call `step` with a module as soon as it is loaded, which may be now."""
+    AFTER_IMPORT.setdefault(name, []).append(step)
+    if name in sys.modules:
+        step(sys.modules[name])

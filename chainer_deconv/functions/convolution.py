@@ -5,9 +5,17 @@ from typing import Any
 import chainer
 
 from chainer_deconv.arguments import Pad, PerAxis, parse_options
+from chainer_deconv.arrays import Dtype
 from chainer_deconv.functions.checks import as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import PassNode
-from chainer_deconv.geometry import Pass, convolution_geometry
+from chainer_deconv.functions.recognition import Layer
+from chainer_deconv.geometry import Geometry, Pass
+
+
+class ConvolutionND(PassNode):
+    def __init__(self, layer: Layer, geometry: Geometry, dtype: Dtype) -> None:
+        super().__init__(layer.which, geometry, dtype)
+        self._layer = layer
 
 
 def convolution_nd(
@@ -45,6 +53,6 @@ def convolution_nd(
     with as_invalid_type():
         check_inputs(inputs)
         options = parse_options(count_axes(x), stride, pad, None, dilate, groups)
-        b_shape = None if b is None else b.shape
-        geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
-    return PassNode(Pass.CONVOLUTION, geometry, x.dtype).apply(inputs)[0]
+        layer = Layer(Pass.CONVOLUTION, options, bool(cover_all))
+        node = ConvolutionND(layer, layer.geometry(inputs), x.dtype)
+    return node.apply(inputs)[0]

@@ -12,6 +12,7 @@ from chainer_deconv.arrays import Array, check_dtype
 from chainer_deconv.functions.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import Variables, gradients
 from chainer_deconv.functions.quick import QuickNode, arrays_if_no_graph, result_of
+from chainer_deconv.functions.recognition import Layer
 from chainer_deconv.geometry import Geometry, Pass, Shape, deconvolution_geometry
 
 
@@ -41,7 +42,7 @@ class DeconvolutionND(chainer.Function):
     ) -> None:
         with as_invalid_type():
             options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
-        self._options = options
+        self._layer = Layer(Pass.DECONVOLUTION, options)
         self._hooks: dict[str, chainer.FunctionHook] = {}
 
     def __call__(self, *inputs: Any) -> chainer.Variable:
@@ -80,7 +81,7 @@ class DeconvolutionND(chainer.Function):
         return tuple(gradient.array for gradient in found)
 
     def _geometry(self, x: Shape, W: Shape, b: Shape | None = None) -> Geometry:
-        return deconvolution_geometry(x, W, b, self._options)
+        return deconvolution_geometry(x, W, b, self._layer.options)
 
     def _gradients(
         self, operands: Variables, inputs: Sequence[Any], gy: Any, wanted: Sequence[int]

@@ -67,4 +67,8 @@ def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
 
 
 def _is_watched(settings: dict[str, Any]) -> bool:
-    return bool(settings["debug"] or settings["schedule_func"] or chainer.get_function_hooks())
+    # onnx_chainer watches by replacing the method.
+    is_wrapped = chainer.FunctionNode.apply.__module__ != "chainer.function_node"
+    return bool(
+        is_wrapped or settings["debug"] or settings["schedule_func"] or chainer.get_function_hooks()
+    )

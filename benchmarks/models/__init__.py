@@ -1,0 +1,1 @@
+"""Whole models, side by side. Run ``python -m benchmarks.models --help``."""

@@ -1,0 +1,28 @@
+"""``chainer-deconv run``."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from chainer_deconv import compat, config
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a Python program with Chainer's own layers on this package's kernels."""
+    try:
+        compat.require_chainer()
+    except ImportError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    # Python itself runs the program, and worker processes inherit the variable.
+    variables = {**os.environ, config.PATCH_VARIABLE: "1"}
+    variables.pop("CHAINER_DECONV_HOOK", None)
+    if "_chainer_deconv_hook" not in sys.modules:
+        folders = str(Path(__file__).with_name("startup")), variables.get("PYTHONPATH")
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    command = [sys.executable, *arguments]
+    if os.name == "posix":
+        os.execve(sys.executable, command, variables)
+    return subprocess.call(command, env=variables)

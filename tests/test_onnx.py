@@ -1,0 +1,127 @@
+"""Exported models give the same results in ONNX Runtime."""
+
+import contextlib
+
+import chainer
+import chainer.functions as stock
+import numpy as np
+import onnx
+import onnx_chainer
+import onnxruntime
+import pytest
+import reference
+from layers import random_layer
+from reference import Layer, assert_close
+
+import chainer_deconv
+import chainer_deconv.functions as F
+import chainer_deconv.links as L
+
+
+def run_exported(model, x, other_x=None, **options):
+    exported = onnx_chainer.export(model, x, input_names="x", **options)
+    onnx.checker.check_model(exported, full_check=True)
+    onnxruntime.set_default_logger_severity(3)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    return session.run(None, {"x": x if other_x is None else other_x})[0]
+
+
+def with_constants(function, *arrays, **options):
+    return chainer.Sequential(lambda x: function(x, *arrays, **options))
+
+
+def check(model, shape, **options):
+    x = np.random.default_rng(0).standard_normal(shape, "f")
+    with chainer.using_config("train", False):
+        assert_close(run_exported(model, x, **options), model(x).array)
+
+
+@pytest.fixture(params=["stock", "patched"])
+def either_way(request):
+    with chainer_deconv.patch() if request.param == "patched" else contextlib.nullcontext():
+        yield
+
+
+@pytest.mark.parametrize(
+    ("link", "ndim"),
+    [
+        (chainer.links.Deconvolution2D(4, 6, 3, 2, 1, dilate=2, groups=2, initial_bias=1), 2),
+        (chainer.links.Deconvolution2D(4, 2, 4, 2, 1, outsize=(11, 13)), 2),
+        (chainer.links.Deconvolution2D(4, 2, 2, 3, outsize=(19, 15), nobias=True), 2),
+        (chainer.links.Deconvolution1D(4, 2, 3, 2, dilate=3), 1),
+        (chainer.links.Deconvolution3D(4, 2, 3, 2, 1, outsize=(12, 11, 10), groups=2), 3),
+        (chainer.links.Convolution2D(4, 2, 3, 2, (1, 0), dilate=(2, 1), groups=2), 2),
+        (chainer.links.Convolution3D(4, 2, 2, 3, cover_all=True, dilate=(1, 3, 1)), 3),
+        (chainer.links.DepthwiseConvolution2D(4, 2, 3), 2),
+    ],
+)
+def test_stock_links(either_way, link, ndim):
+    check(link, (2, 4, *[6] * ndim))
+
+
+@pytest.mark.parametrize("opset", [7, 11])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 2, "pad": [(0, 1), (2, 0)], "output_padding": (1, 0)},
+        {"stride": 2, "pad": "same", "dilate": 2, "groups": 2},
+        {"stride": 1, "dilate": 3, "output_padding": 2},
+        {"stride": 5, "pad": "same", "output_padding": 4},
+    ],
+)
+def test_our_links(options, opset):
+    check(L.Deconvolution2D(4, 2, 3, initial_bias=1, **options), (2, 4, 3, 4), opset_version=opset)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_layers(seed):
+    layer = random_layer(seed)
+    x, W, b, _ = layer.arrays()
+    y = run_exported(with_constants(F.deconvolution_nd, W, b, **layer.options), x)
+    assert_close(y, reference.deconvolution(layer, x, W, b))
+
+
+@pytest.mark.parametrize(
+    "options", [{"pad": "same"}, {"pad": [(2, 0), (0, 1)], "dilate": 2}, {"cover_all": True}]
+)
+def test_our_convolution(options):
+    W = Layer((1, 1), 3).arrays()[1]
+    check(with_constants(F.convolution_nd, W, stride=2, **options), (1, 2, 8, 7))
+
+
+def test_mixed_dtypes():
+    _, W, b, _ = Layer((1,), 3).arrays("float64")
+    check(with_constants(F.deconvolution_nd, W, b.astype("e")), (2, 3, 4))
+
+
+def test_other_sizes_than_the_example():
+    link = chainer.links.Deconvolution2D(3, 2, 2, 3)
+    x = np.random.default_rng(0).standard_normal((2, 3, 5, 4), "f")
+    y = run_exported(link, x[:1, :, :1, :1], x, input_shapes=("n", 3, "h", "w"))
+    assert_close(y, link(x).array)
+
+
+class Whole(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.down = chainer.links.Convolution2D(3, 4, 3, pad=1)
+            self.norm = chainer.links.BatchNormalization(4, initial_avg_var=2)
+            self.up = L.Deconvolution2D(4, 4, 4, 2, 1)
+            self.score = chainer.links.Linear(None, 5)
+
+    def forward(self, x):
+        h = stock.leaky_relu(self.norm(self.down(x)))
+        small = stock.max_pooling_2d(h, 2)
+        h = stock.concat([h, self.up(small), stock.unpooling_2d(small, 2, cover_all=False)])
+        h = stock.cast(stock.clip(h[:, 1:, 1:-1] * 2 + 1, -1.0, 3.0), "d")
+        return stock.softmax(self.score(stock.cast(h, "f").reshape(len(x), -1)))
+
+
+def test_whole_model(either_way):
+    check(Whole(), (2, 3, 8, 8))
+
+
+def test_no_spatial_axes():
+    with pytest.raises(ValueError, match="spatial axes"):
+        onnx_chainer.export(L.DeconvolutionND(0, 2, 2, ()), np.ones((1, 2), "f"))
