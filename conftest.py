@@ -1,6 +1,7 @@
 """Options and fixtures for the tests and the doctests."""
 
 import dataclasses
+import zlib
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ class Backend:
 
     @property
     def device(self):
-        return 0 if registry.BACKENDS[self.name].on_gpu else arrays.CPU
+        return 0 if registry.BACKENDS[self.name].serves == "cupy" else arrays.CPU
 
     @property
     def xp(self):
@@ -39,24 +40,40 @@ class Backend:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="test the GPU back ends instead")
+    parser.addoption("--gpu", action="store_true", help="test the CUDA back ends instead")
+    parser.addoption(
+        "--opencl",
+        choices=["skip", "if-present", "sample", "all"],
+        default="if-present",
+        help="a sample leaves out most of the layers, since each takes a second to compile",
+    )
 
 
 def expected_backends(config):
-    on_gpu = config.getoption("--gpu")
-    return [name for name, entry in registry.BACKENDS.items() if entry.on_gpu == on_gpu]
+    wanted = "cupy" if config.getoption("--gpu") else "numpy"
+    names = [name for name, entry in registry.BACKENDS.items() if entry.serves == wanted]
+    return [*names, "opencl"]
+
+
+def why_not(name):
+    try:
+        registry.load(name)
+    except Refusal as refusal:
+        return f"the {name} back end is {refusal}"
 
 
 def pytest_configure(config):
+    is_optional = config.getoption("--opencl") in ("skip", "if-present")
     for name in expected_backends(config):
-        try:
-            registry.load(name)
-        except Refusal as refusal:
-            raise pytest.UsageError(f"the {name} back end is {refusal}") from None
+        if not (name == "opencl" and is_optional) and why_not(name):
+            raise pytest.UsageError(why_not(name))
 
 
 def pytest_report_header(config):
-    return [f"{name}: {registry.load(name).describe()}" for name in expected_backends(config)]
+    return [
+        why_not(name) or f"{name}: {registry.load(name).describe()}"
+        for name in expected_backends(config)
+    ]
 
 
 def pytest_generate_tests(metafunc):
@@ -70,6 +87,10 @@ def pytest_collection_modifyitems(config, items):
         name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
         if name and name not in expected_backends(config):
             return False
+        if name == "opencl" and config.getoption("--opencl") != "all":
+            share = item.get_closest_marker("one_in")
+            if share and zlib.crc32(item.name.encode()) % share.args[0]:
+                return False
         marked = item.get_closest_marker("gpu") is not None
         return bool(name or marked) if config.getoption("--gpu") else not marked
 
@@ -80,6 +101,10 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def backend(request, monkeypatch):
     """Each expected back end in turn. cuDNN is preferred, not forced, since it refuses much."""
+    if request.param == "opencl" and request.config.getoption("--opencl") == "skip":
+        pytest.skip("OpenCL tests are turned off")
+    if request.param == "opencl" and why_not("opencl"):
+        pytest.skip(why_not("opencl"))
     if request.param == "cudnn":
         monkeypatch.setattr(registry, "BACKENDS", {"cudnn": None} | registry.BACKENDS)
     selection.choose.cache_clear()

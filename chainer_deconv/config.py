@@ -8,6 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
+DEVICE_VARIABLE = "CHAINER_DECONV_OPENCL_DEVICE"
 PATCH_VARIABLE = "CHAINER_DECONV_PATCH"
 SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
 _LOCAL_RANKS_VARIABLES = (
@@ -18,6 +19,7 @@ _LOCAL_RANKS_VARIABLES = (
 )
 
 forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
+forced_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("device", default=None)
 
 # Set only when the user asks: Chainer's own default, 8 MiB, would rule out cuDNN's fast plans.
 workspace_limit: int | None = None
@@ -31,10 +33,15 @@ class Settings(NamedTuple):
     tensor_core: str = "auto"
     workspace_limit: int | None = None
     simd_level: str | None = None
+    opencl_device: str | None = None
 
 
 def simd_level() -> str | None:
     return os.environ.get(SIMD_VARIABLE) or None
+
+
+def opencl_device() -> str | None:
+    return forced_device.get() or os.environ.get(DEVICE_VARIABLE) or None
 
 
 def backend() -> str | None:
@@ -72,7 +79,9 @@ def of_chainer() -> dict[str, Any]:
 
 def current(on_gpu: bool) -> Settings:
     if not on_gpu:
-        return Settings(backend(), simd_level=simd_level())
+        if (forced := backend()) == "opencl":
+            return Settings(forced, opencl_device=opencl_device())
+        return Settings(forced, simd_level=simd_level())
     # If the program has not imported Chainer, it has configured nothing there.
     if not (chainer := of_chainer()):
         return Settings(backend())

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from chainer_deconv import arrays, config, selection
+from chainer_deconv.arguments import ArgumentError, integer
 from chainer_deconv.arrays import Array, Dtype
 from chainer_deconv.backends import registry
 from chainer_deconv.backends.activation import rectify
@@ -12,7 +13,7 @@ from chainer_deconv.geometry import Geometry, Pass
 
 
 @contextlib.contextmanager
-def using_backend(backend: str | None) -> Iterator[None]:
+def using_backend(backend: str | None, device: int | str | None = None) -> Iterator[None]:
     """Force a back end, in this thread, for the passes that run inside the block.
 
     This overrides ``CHAINER_DECONV_BACKEND``. If the back end is unavailable, or cannot serve a
@@ -20,6 +21,7 @@ def using_backend(backend: str | None) -> Iterator[None]:
 
     Args:
         backend: The name of a :doc:`back end <backends>`. ``None`` lifts an enclosing block's.
+        device: For ``"opencl"`` on NumPy arrays: the device's index, or a part of its name.
 
     >>> x, W = np.ones((1, 1, 2)), np.ones((1, 1, 2))
     >>> with chainer_deconv.using_backend("numpy"):
@@ -28,11 +30,19 @@ def using_backend(backend: str | None) -> Iterator[None]:
     """
     if backend is not None:
         registry.check_name("backend", backend)
-    token = config.forced_backend.set(backend)
+    if device is not None:
+        if backend != "opencl":
+            raise ArgumentError(f"device={device!r}: only the opencl back end takes one")
+        device = device if isinstance(device, str) else str(integer("device", device, least=0))
+    backend_token, device_token = (
+        config.forced_backend.set(backend),
+        config.forced_device.set(device),
+    )
     try:
         yield
     finally:
-        config.forced_backend.reset(token)
+        config.forced_backend.reset(backend_token)
+        config.forced_device.reset(device_token)
 
 
 def run(
@@ -47,13 +57,12 @@ def run(
     """The result of a pass, as a new packed array of `dtype`."""
     device = arrays.device_of(first)
     with arrays.on_device(device):
-        out = arrays.empty(geometry.shape(which), dtype, device)
+        out = arrays.empty(geometry.shape(which), dtype, device, first)
         if first.size and second.size and out.size:
             dtypes = (first.dtype, second.dtype, dtype) + (() if b is None else (b.dtype,))
             _fill(Problem(which, geometry, dtypes, device, slope), first, second, b, out)
         elif out.size:
-            out[...] = 0 if b is None else b.reshape(-1, *[1] * len(geometry.axes))
-            rectify(out, slope)
+            _fill_with_bias(out, b, slope)
     return out
 
 
@@ -74,8 +83,19 @@ def sum_channels(array: Array, dtype: Dtype) -> Array:
     return out
 
 
+def _fill_with_bias(out: Array, b: Array, slope: float) -> None:
+    """The result when there is nothing to sum."""
+    if arrays.library(arrays.device_of(out)) == "pyopencl.array":  # It cannot broadcast.
+        values = arrays.empty(out.shape, out.dtype, arrays.CPU)
+        _fill_with_bias(values, None if b is None else b.get(), slope)
+        out.set(values)
+    else:
+        out[...] = 0 if b is None else b.reshape(-1, *[1] * (out.ndim - 2))
+        rectify(out, slope)
+
+
 def _fill(problem: Problem, first: Array, second: Array, b: Array, out: Array) -> None:
-    settings = config.current(on_gpu=problem.device != arrays.CPU)
+    settings = config.current(on_gpu=arrays.library(problem.device) == "cupy")
     failed: tuple[tuple[str, str], ...] = ()
     best = choice = selection.choose(problem, settings, failed)
     while True:

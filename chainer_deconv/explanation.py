@@ -45,7 +45,7 @@ def explain(
     options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
     geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
     device = arrays.device_of(x)
-    settings = config.current(on_gpu=device != arrays.CPU)
+    settings = config.current(on_gpu=arrays.library(device) == "cupy")
     y_shape = geometry.shape(Pass.DECONVOLUTION)
     lines = [
         f"x {x.shape} {x.dtype}, W {W.shape} {W.dtype} -> y {y_shape}, "
@@ -81,12 +81,17 @@ def _account(problem: Problem, settings: Settings) -> Iterator[str]:
         time = "unfit" if timing.seconds == math.inf else f"{timing.seconds * 1e3:.3f} ms"
         yield f"{time:>10}  {timing.backend}, {timing.name}  {timing.remark}".rstrip()
     suitable = selection.backend_names(problem.device, None)
-    for name in registry.BACKENDS:
+    for name, entry in registry.BACKENDS.items():
         if name in choice.obstacles:
             yield f"not {name}: {choice.obstacles[name]}"
+        elif name == choice.backend:
+            continue
         elif name not in suitable:
-            yield f"not {name}: it takes no arrays on {arrays.device_name(problem.device)}"
-        elif settings.backend not in (None, name):
+            if entry.if_forced == arrays.library(problem.device):
+                yield f"not {name}: it takes these arrays only if forced"
+            else:
+                yield f"not {name}: it takes no arrays on {arrays.device_name(problem.device)}"
+        elif settings.backend:
             yield f"not {name}: {settings.backend} is forced"
-        elif name != choice.backend:
+        else:
             yield f"not {name}: {'slower' if choice.timings else 'the rule ranks it lower'}"

@@ -1,4 +1,4 @@
-"""The three passes on NumPy or CuPy arrays. Needs no Chainer."""
+"""The three passes on NumPy, CuPy or PyOpenCL arrays. Needs no Chainer."""
 
 from typing import Any
 

@@ -27,14 +27,14 @@ class Choice(NamedTuple):
     obstacles: dict[str, str]  # by back end: why it could not serve
 
 
-def backend_names(device: int, forced: str | None) -> list[str]:
+def backend_names(device: arrays.Device, forced: str | None) -> list[str]:
     """The back ends that may serve arrays on a device, in order of preference."""
-    on_gpu = device != arrays.CPU
-    names = [name for name, entry in registry.BACKENDS.items() if entry.on_gpu == on_gpu]
+    library = arrays.library(device)
+    names = [name for name, entry in registry.BACKENDS.items() if entry.serves == library]
     if forced is None:
         return names
     registry.check_name(config.BACKEND_VARIABLE, forced)
-    if forced not in names:
+    if forced not in names and registry.BACKENDS[forced].if_forced != library:
         raise ArgumentError(
             f"backend={forced!r} does not take arrays on {arrays.device_name(device)}: "
             f"move them, or use {' or '.join(names)}"

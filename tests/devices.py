@@ -1,4 +1,4 @@
-from chainer_deconv.backends.cuda.launches import Limits
+from chainer_deconv.backends.portable.launches import Limits
 
 DEVICES = {
     "GTX 1050": Limits(61, 5, 48 << 10, 96 << 10),

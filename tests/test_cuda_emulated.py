@@ -11,19 +11,21 @@ from devices import DEVICES
 from layers import DEEP, SLOPES, TABLE, check_candidates, random_layer
 
 from chainer_deconv.backends.base import Candidate
-from chainer_deconv.backends.cuda import launches, planning
+from chainer_deconv.backends.cuda import planning
+from chainer_deconv.backends.portable import launches
 from chainer_deconv.config import Settings
 
 pytestmark = pytest.mark.tools
 
 EMULATOR = Path(__file__).parent / "emulator"
-REPLACED = ("gpu/numbers.cuh", "cuda/kernels/instructions.cuh")
+REPLACED = "cuda/kernels/instructions.cuh"
+DIALECT = str(EMULATOR / "cuda.hpp"), "gpu/dialect.cuh"
 HOST = types.SimpleNamespace(device=0, xp=np, send=lambda *arrays: arrays)
 
 
 def emulate(recipe, problem, folder):
-    files = tuple(file for file in recipe.source.files if file not in REPLACED)
-    files = (str(EMULATOR / "cuda.hpp"), *files, str(EMULATOR / "launch.hpp"))
+    files = tuple(file for file in recipe.source.files if file != REPLACED)
+    files = (*files, str(EMULATOR / "launch.hpp"))
     path = folder / f"{len(list(folder.iterdir()))}.so"
     checks = ["-fsanitize=alignment,bounds,signed-integer-overflow", "-fno-sanitize-recover=all"]
     command = [
@@ -39,7 +41,9 @@ def emulate(recipe, problem, folder):
         "-o",
         path,
     ]
-    subprocess.run(command, input=recipe.source._replace(files=files).text(), text=True, check=True)
+    subprocess.run(
+        command, input=recipe.source._replace(files=files).text(DIALECT), text=True, check=True
+    )
     library = ctypes.CDLL(str(path))
     library.launch.restype = ctypes.c_bool
 

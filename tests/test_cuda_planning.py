@@ -8,7 +8,8 @@ from devices import DEVICES
 from layers import TABLE, problem, random_layer
 from reference import Layer
 
-from chainer_deconv.backends.cuda import launches, planning
+from chainer_deconv.backends.cuda import planning
+from chainer_deconv.backends.portable import launches
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Pass
 

@@ -5,7 +5,8 @@ from devices import DEVICES
 from layers import TABLE, problem
 
 from chainer_deconv.backends.cuda import planning
-from chainer_deconv.backends.gpu import sources
+from chainer_deconv.backends.gpu import compiling
+from chainer_deconv.backends.portable import sources
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Pass
 
@@ -16,9 +17,11 @@ def compile_for(capability, source):
     from cuda.bindings import nvrtc
 
     options = [
-        each.encode() for each in sources.options(capability, nvrtc.nvrtcGetSupportedArchs()[1])
+        each.encode() for each in compiling.options(capability, nvrtc.nvrtcGetSupportedArchs()[1])
     ]
-    _, program = nvrtc.nvrtcCreateProgram(source.text().encode(), b"kernel.cu", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.text(compiling.DIALECT).encode(), b"kernel.cu", 0, [], []
+    )
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -32,7 +35,11 @@ def test_bias(capability, size, width):
     compile_for(
         capability,
         sources.source(
-            ["gpu/bias.cu"], ITEM_BYTES=size, WIDTH=width, THREADS=256, RECTIFIED=width > 2
+            ["portable/kernels/activation.h", "gpu/bias.cu"],
+            ITEM_BYTES=size,
+            WIDTH=width,
+            THREADS=256,
+            RECTIFIED=width > 2,
         ),
     )
 
@@ -50,4 +57,4 @@ def test_kernels(device, dtype, which):
 
 def test_only_integers_reach_the_compiler():
     with pytest.raises(TypeError):
-        sources.source(["gpu/bias.cu"], WIDTH="1; evil()").text()
+        sources.source(["gpu/bias.cu"], WIDTH="1; evil()").text(())

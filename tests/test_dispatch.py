@@ -21,7 +21,7 @@ def prefer(monkeypatch):
 
     def install(candidates):
         module, real = types.SimpleNamespace(candidates=candidates), registry.load
-        entry = registry.Entry("first", on_gpu=False, fix="")
+        entry = registry.Entry("first", serves="numpy", fix="")
         monkeypatch.setattr(registry, "BACKENDS", {"first": entry, **registry.BACKENDS})
         monkeypatch.setattr(
             registry, "load", lambda name: module if name == "first" else real(name)

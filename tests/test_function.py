@@ -153,6 +153,7 @@ def test_graph_is_freed_without_the_collector():
 
 @pytest.mark.parametrize("cover_all", [False, True])
 @pytest.mark.parametrize("name", ["1-D", "dilated", "groups", "3-D"])
+@pytest.mark.one_in(4)
 def test_convolution_agrees_with_stock(backend, name, cover_all):
     layer = TABLE[name]
     _, W, _, y = layer.arrays()

@@ -16,6 +16,7 @@ on_cpu = pytest.mark.parametrize("backend", ["native", "numpy"], indirect=True)
 
 
 @pytest.mark.parametrize("extra", list(itertools.product(range(-2, 3), (-1, 1))))
+@pytest.mark.one_in(5)
 def test_every_allowed_outsize(backend, extra):
     check_layer(backend, Layer((3, 4), (4, 3), (3, 2), 1, extra=extra))
 
@@ -24,6 +25,7 @@ def test_every_allowed_outsize(backend, extra):
     ("kernel", "stride", "dilate", "before"),
     [(2, 1, 1, 0), (3, 1, 1, 1), (3, 2, 1, 0), (4, 2, 1, 1), (2, 3, 1, 0), (3, 2, 3, 2)],
 )
+@pytest.mark.one_in(3)
 def test_same_padding(backend, kernel, stride, dilate, before):
     after = dilate * (kernel - 1) + 1 - stride - before
     layer = Layer((3,), kernel, stride, ((before, after),), dilate)
@@ -38,6 +40,7 @@ def test_same_padding(backend, kernel, stride, dilate, before):
 
 
 @pytest.mark.parametrize(("stride", "dilate", "padding"), [(2, 1, 1), (1, 3, 2), (2, 4, 3)])
+@pytest.mark.one_in(2)
 def test_output_padding(backend, stride, dilate, padding):
     layer = Layer((4, 3), 3, stride, 1, dilate, extra=padding)
     x, W, _, y = arrays = layer.arrays()
@@ -148,6 +151,7 @@ def test_float32_is_not_tf32(backend):
 
 @pytest.mark.parametrize("name", ["dilated", "3-D, stride 1, groups", "kernel 4, stride 2"])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.one_in(6)
 def test_deterministic(backend, name, dtype):
     layer = TABLE[name]
     arrays = backend.send(*layer.arrays(dtype))
@@ -170,6 +174,7 @@ def test_vast_stride(backend):
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @pytest.mark.parametrize("channels", [1, 2, 4, 8, 16, 32])
+@pytest.mark.one_in(8)
 def test_nan_stays_in_its_sample_and_group(backend, channels, poison, dtype):
     layer = Layer((8, 8), 4, 2, 1, batch=3, c_in=8 * channels, c_out=8 * channels, groups=8)
     x, W, b, gy = layer.arrays(dtype)

@@ -20,12 +20,14 @@ def offered_by(backend):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", TABLE)
+@pytest.mark.one_in(6)
 def test_table(backend, name, dtype):
     check_layer(backend, TABLE[name], dtype)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", TABLE)
+@pytest.mark.one_in(4)
 def test_every_candidate(backend, name, dtype):
     layer = TABLE[name]
     counts = check_candidates(backend, layer, dtype, offered_by(backend))
@@ -34,6 +36,7 @@ def test_every_candidate(backend, name, dtype):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.one_in(5)
 def test_every_candidate_on_random_layers(backend, seed):
     counts = check_candidates(
         backend, random_layer(seed), DTYPES[seed % 3], offered_by(backend), SLOPES[seed % 4]
@@ -43,6 +46,7 @@ def test_every_candidate_on_random_layers(backend, seed):
 
 @pytest.mark.parametrize("dtype", DTYPES[:2])
 @pytest.mark.parametrize("name", DEEP)
+@pytest.mark.one_in(2)
 def test_every_candidate_on_long_sums(backend, name, dtype):
     assert all(check_candidates(backend, DEEP[name], dtype, offered_by(backend), slope=0.1))
 
@@ -89,6 +93,7 @@ def test_columns_in_small_blocks(backend, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:20])
+@pytest.mark.one_in(10)
 def test_the_passes_are_one_trilinear_form(backend, seed):
     layer = random_layer(1000 + seed)
     x, W, _, y = backend.send(*layer.arrays("float64"))

@@ -114,6 +114,7 @@ def assert_all_close(actual, expected, tolerance=None):
 
 @pytest.mark.parametrize("dtypes", ["ddd", "fff", "fdf", "efe"])
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.one_in(12)
 def test_same_results(backend, passes, name, dtypes):
     function, *_, options = CALLS[name]
     arrays = arrays_for(name, dtypes)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.arrays import Array, Device, Dtype
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Geometry, Pass
 
@@ -22,7 +22,7 @@ class Problem(NamedTuple):
     which: Pass
     geometry: Geometry
     dtypes: tuple[Dtype, ...]  # of the operands, the result and, if there is one, the bias
-    device: int
+    device: Device
     slope: float = 1.0  # Negative results are multiplied by it, after the bias.
 
     @property

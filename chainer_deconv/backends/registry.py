@@ -10,8 +10,9 @@ from chainer_deconv.backends.base import Backend, Refusal
 
 class Entry(NamedTuple):
     module: str
-    on_gpu: bool
+    serves: str  # the library whose arrays it takes
     fix: str
+    if_forced: str = ""  # another, whose arrays it takes only then
 
 
 _GPU_FIX = (
@@ -22,11 +23,18 @@ _GPU_FIX = (
 # In order of preference.
 BACKENDS = {
     "native": Entry(
-        "native.backend", False, "install a C++17 compiler, then reinstall this package"
+        "native.backend", "numpy", "install a C++17 compiler, then reinstall this package"
     ),
-    "numpy": Entry("host", False, "reinstall NumPy"),
-    "cupy": Entry("cuda.backend", True, _GPU_FIX),
-    "cudnn": Entry("cudnn.backend", True, _GPU_FIX),
+    "numpy": Entry("host", "numpy", "reinstall NumPy"),
+    "cupy": Entry("cuda.backend", "cupy", _GPU_FIX),
+    "cudnn": Entry("cudnn.backend", "cupy", _GPU_FIX),
+    "opencl": Entry(
+        "opencl.backend",
+        "pyopencl.array",
+        "it needs an OpenCL driver, such as your GPU's or PoCL, and this package's extra: "
+        "pip install '.[opencl]' in a checkout",
+        if_forced="numpy",
+    ),
 }
 
 

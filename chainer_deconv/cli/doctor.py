@@ -28,7 +28,7 @@ def doctor() -> int:
 
 
 def _row(label: str, text: str) -> None:
-    print(f"{label:<16}{text}")
+    print(f"{label:<16}" + text.replace("\n", "\n" + " " * 16))
 
 
 def _own_version() -> str:
@@ -50,7 +50,7 @@ def _backend_status(name: str) -> str:
     try:
         description = registry.load(name).describe()
         with using_backend(name):
-            _try_passes(0 if registry.BACKENDS[name].on_gpu else arrays.CPU)
+            _try_passes(0 if registry.BACKENDS[name].serves == "cupy" else arrays.CPU)
     except Exception as error:
         return f"not working: {error}"
     return f"working: {description}"

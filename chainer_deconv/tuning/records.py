@@ -7,7 +7,7 @@ import json
 
 from chainer_deconv import arrays, disk_cache
 from chainer_deconv.backends.base import Problem
-from chainer_deconv.backends.gpu import sources
+from chainer_deconv.backends.portable import sources
 from chainer_deconv.config import Settings
 from chainer_deconv.tuning.choice import Timing
 

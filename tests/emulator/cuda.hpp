@@ -35,11 +35,6 @@ real widen(item value) { return value; }
 item narrow(real value) { return value; }
 #endif
 
-template <int COUNT>
-struct alignas(COUNT* ITEM_BYTES) Packet {
-  item at[COUNT];
-};
-
 word __float_as_uint(float value) { return bits_as<word>(value); }
 float __uint_as_float(word value) { return bits_as<float>(value); }
 

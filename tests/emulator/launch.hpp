@@ -1,6 +1,6 @@
 // Follows the kernels' source, and runs one of them.
 
-typedef void (*Kernel)(const item*, const item*, const item*, item*, void*, Sizes, real);
+typedef void (*Kernel)(const item*, const item*, const item*, item*, real*, Sizes, real);
 
 static Kernel current;
 static void** arguments;
@@ -8,7 +8,7 @@ static bool finished[1024];
 
 static void run_thread() {
   current((item*)arguments[0], (item*)arguments[1], (item*)arguments[2], (item*)arguments[3],
-          arguments[4], *(Sizes*)arguments[5], *(real*)arguments[6]);
+          (real*)arguments[4], *(Sizes*)arguments[5], *(real*)arguments[6]);
   finished[threadIdx.x] = true;
 }
 

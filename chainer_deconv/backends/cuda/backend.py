@@ -9,8 +9,8 @@ from chainer_deconv.arrays import Array
 from chainer_deconv.backends import columns
 from chainer_deconv.backends.base import Candidate, Plan, Problem
 from chainer_deconv.backends.cuda import planning
-from chainer_deconv.backends.cuda.launches import Limits, Recipe
 from chainer_deconv.backends.gpu import bias, runtime
+from chainer_deconv.backends.portable.launches import Limits, Recipe
 from chainer_deconv.config import Settings
 
 sum_channels = bias.sum_channels

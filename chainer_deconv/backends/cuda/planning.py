@@ -3,8 +3,9 @@
 import functools
 
 from chainer_deconv.backends.base import Problem
-from chainer_deconv.backends.cuda import direct, product, product_gradient, tiles
-from chainer_deconv.backends.cuda.launches import MOST_STEP, Limits, Recipe, Task
+from chainer_deconv.backends.cuda import product, product_gradient, tiles
+from chainer_deconv.backends.portable import direct
+from chainer_deconv.backends.portable.launches import Limits, Recipe, Task
 from chainer_deconv.config import Settings
 from chainer_deconv.geometry import Pass
 
@@ -12,8 +13,8 @@ MOST_PRODUCTS = 5  # Each costs a compilation when tuning.
 
 
 def recipes(problem: Problem, settings: Settings, limits: Limits) -> list[Recipe]:
-    task = Task(problem.which, problem.geometry, problem.dtype.itemsize, limits, problem.slope != 1)
-    if any(max(axis.stride, axis.span, axis.pad) > MOST_STEP for axis in task.axes):
+    task = Task.of(problem, limits)
+    if task.has_vast_steps:
         return []
     found = [*direct.recipes(task), *_products(task, settings)]
     return sorted(found, key=lambda recipe: not recipe.is_promising)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chainer_deconv.backends.cuda import tiles
-from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.backends.cuda.tiles import Design, Shape
+from chainer_deconv.backends.portable.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.phases import ceil_div, power_of_two
 
 MOST_STEPS = 40  # in a chunk, all of which are unrolled
@@ -153,7 +153,7 @@ def _design(
 
     def recipe(real: Task) -> Recipe:
         source = real.source(
-            [*tiles.FILES, "product.cu"],
+            [*tiles.FILES, "cuda/kernels/product.cu"],
             **tiles.tile_constants(task, shape, blocks, exact),
             MERGED=tuple(phases.merged),
             TURNS=phases.turns,

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from chainer_deconv.backends.cuda import tiles
-from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.backends.cuda.tiles import Design, Shape
+from chainer_deconv.backends.portable.launches import Launch, Recipe, Task, packed_steps
 from chainer_deconv.geometry import Axis
 from chainer_deconv.phases import ceil_div, power_of_two
 
@@ -92,7 +92,7 @@ def _design(task: Task, exact: bool, shape: Shape, blocks: int, apart: int) -> D
 
     def recipe(real: Task) -> Recipe:
         source = real.source(
-            [*tiles.FILES, "partial_sums.cuh", "product_gradient.cu"],
+            [*tiles.FILES, "portable/kernels/partial_sums.h", "cuda/kernels/product_gradient.cu"],
             **tiles.tile_constants(task, shape, blocks, exact),
             APART=apart,
             BOX=tuple(box),

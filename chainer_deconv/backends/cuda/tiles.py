@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chainer_deconv.backends.cuda.launches import Limits, Recipe, Task
+from chainer_deconv.backends.portable.launches import Limits, Recipe, Task
 from chainer_deconv.phases import ceil_div, power_of_two
 
-FILES = ("instructions.cuh", "tile.cuh", "stager.cuh")
+FILES = [f"cuda/kernels/{name}.cuh" for name in ("instructions", "tile", "stager")]
 WIDTHS = (8, 16, 32, 48, 64, 96, 128)  # columns that take at most three instructions
 LEAST_CAPABILITY = 80
 

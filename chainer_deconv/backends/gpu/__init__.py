@@ -1,1 +1,1 @@
-"""What the ``cupy`` and ``cudnn`` back ends share. Only ``sources`` imports without CuPy."""
+"""What the ``cupy`` and ``cudnn`` back ends share."""

@@ -3,7 +3,10 @@
 
 constexpr int IN_FLIGHT = 4;  // loads that a thread issues before it waits for one
 
-typedef Packet<WIDTH> Items;
+// They move in one instruction.
+struct alignas(WIDTH* ITEM_BYTES) Items {
+  item at[WIDTH];
+};
 
 // Splitting a 64-bit index costs more than the memory traffic, so it is done only when needed.
 __device__ __forceinline__ int64 quotient(int64 value, int64 divisor) {

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainer_deconv.arrays import Array
 from chainer_deconv.backends.gpu import runtime
-from chainer_deconv.backends.gpu.sources import source
+from chainer_deconv.backends.portable.sources import source
 from chainer_deconv.geometry import Shape
 from chainer_deconv.phases import ceil_div
 
@@ -76,4 +76,5 @@ def _numbers(*numbers: int) -> list[Any]:
 
 def _kernel(name: str, item_bytes: int, width: int, device: int, rectified: bool = False) -> Any:
     constants = {"ITEM_BYTES": item_bytes, "WIDTH": width, "RECTIFIED": rectified}
-    return runtime.kernel(source(["gpu/bias.cu"], THREADS=_THREADS, **constants), name, device)
+    files = ["portable/kernels/activation.h", "gpu/bias.cu"]
+    return runtime.kernel(source(files, THREADS=_THREADS, **constants), name, device)

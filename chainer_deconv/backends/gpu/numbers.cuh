@@ -26,9 +26,3 @@ typedef item real;
 __device__ __forceinline__ real widen(item value) { return value; }
 __device__ __forceinline__ item narrow(real value) { return value; }
 #endif
-
-// Items that move in one instruction.
-template <int COUNT>
-struct alignas(COUNT* ITEM_BYTES) Packet {
-  item at[COUNT];
-};

@@ -9,7 +9,8 @@ import numpy as np
 from chainer_deconv import disk_cache
 from chainer_deconv.arrays import Array, Dtype
 from chainer_deconv.backends.base import Plan, Problem, Refusal
-from chainer_deconv.backends.gpu import sources
+from chainer_deconv.backends.gpu import compiling
+from chainer_deconv.backends.portable import sources
 
 ALIGNMENT = 16  # bytes
 NULL = cupy.cuda.function.CIntptr(0)
@@ -45,8 +46,8 @@ def kernel(source: sources.Source, name: str, device: int, shared_bytes: int = 0
 @functools.lru_cache(maxsize=512)
 def _module(source: sources.Source, device: int) -> Any:
     # RawKernel will not do: it cannot target sm_90a, and it flushes subnormal numbers to zero.
-    text, gpu = source.text(), cupy.cuda.Device(device)
-    options = sources.options(int(gpu.compute_capability), nvrtc.getSupportedArchs())
+    text, gpu = source.text(compiling.DIALECT), cupy.cuda.Device(device)
+    options = compiling.options(int(gpu.compute_capability), nvrtc.getSupportedArchs())
     key = repr((text, options, nvrtc.getVersion()))
     code = disk_cache.read(key)
     if code is None:

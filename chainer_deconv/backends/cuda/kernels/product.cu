@@ -11,13 +11,11 @@ TABLE(merged, MERGED)  // phases at a time: the stride, or 1
 TABLE(box, BOX)
 TABLE(window_step, WINDOW_STEPS)
 
-INLINE constexpr int lags(int axis) { return ceil_div(kernel(axis), stride(axis)); }
+INLINE constexpr int lags(int axis) { return ceil_div(ksize(axis), stride(axis)); }
 INLINE constexpr int halo(int axis) { return (lags(axis) - 1) * dilate(axis); }
 INLINE constexpr int apart(int axis) { return stride(axis) / merged(axis); }
 INLINE constexpr int merged_after(int axis) { return product_from<merged>(axis + 1); }
 
-constexpr int SOURCE_CHANNELS = UPWARD ? COARSE_CHANNELS : FINE_CHANNELS;
-constexpr int TARGET_CHANNELS = UPWARD ? FINE_CHANNELS : COARSE_CHANNELS;
 constexpr int SOURCE_PHASES = UPWARD ? 1 : merged_after(0),
               TARGET_PHASES = UPWARD ? merged_after(0) : 1;
 constexpr int SOURCE_TURNS = UPWARD ? 1 : TURNS, TARGET_TURNS = UPWARD ? TURNS : 1;
@@ -44,11 +42,11 @@ struct Window {
 // Lays W out as [group][tile][turn][chunk][part][quad][column][4], with zeros for what is lacking.
 KERNEL_NAMED(arrange, 256, 1) {
   unsigned digits = blockIdx.x * 256 + threadIdx.x;
-  const int place = next_digit(digits, PART_WORDS);
-  word* const to = static_cast<word*>(scratch) + digits * COLUMN_WORDS + place;
-  const int chunk = next_digit(digits, CHUNKS);
-  unsigned turn = next_digit(digits, TURNS);
-  const int tile = next_digit(digits, TILES / TARGET_TURNS), group = digits;
+  const int place = next_digit(&digits, PART_WORDS);
+  word* const to = reinterpret_cast<word*>(scratch) + digits * COLUMN_WORDS + place;
+  const int chunk = next_digit(&digits, CHUNKS);
+  unsigned turn = next_digit(&digits, TURNS);
+  const int tile = next_digit(&digits, TILES / TARGET_TURNS), group = digits;
   if (group >= GROUPS) return;
 
   const int column = place / 4 % COLUMNS, quad = place / QUAD_PITCH,
@@ -60,11 +58,12 @@ KERNEL_NAMED(arrange, 256, 1) {
                 plane < CHUNK * SOURCE_PHASES;
   int tap = 0, tap_step = 1;
   INSIDE_OUT(axis) {
-    const int shift = next_digit(shifts, lags(axis)), lag = UPWARD ? lags(axis) - 1 - shift : shift;
+    const int shift = next_digit(&shifts, lags(axis)),
+              lag = UPWARD ? lags(axis) - 1 - shift : shift;
     const int own =
-        lag * stride(axis) + next_digit(phases, merged(axis)) + next_digit(turn, apart(axis));
-    exists &= own < kernel(axis);
-    tap += own * tap_step, tap_step *= kernel(axis);
+        lag * stride(axis) + next_digit(&phases, merged(axis)) + next_digit(&turn, apart(axis));
+    exists &= own < ksize(axis);
+    tap += own * tap_step, tap_step *= ksize(axis);
   }
   item values[PAIR];
   UNROLLED(half, PAIR)
@@ -91,16 +90,16 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
   __syncthreads();
   for (unsigned cell = threadIdx.x; cell < CELLS * SHARERS; cell += THREADS) {
     unsigned digits = cell;
-    const int across = next_digit(digits, ACROSS), row = next_digit(digits, BOX_CELLS);
-    const int phase = next_digit(digits, TARGET_PHASES / ACROSS) * ACROSS + across,
+    const int across = next_digit(&digits, ACROSS), row = next_digit(&digits, BOX_CELLS);
+    const int phase = next_digit(&digits, TARGET_PHASES / ACROSS) * ACROSS + across,
               first_channel = digits;
     unsigned rows = row, phases = phase;
     bool exists = true;
     number offset = 0;
     INSIDE_OUT(axis) {
-      const int own = next_digit(rows, box(axis));
+      const int own = next_digit(&rows, box(axis));
       const number index =
-          origin[axis] + (UPWARD ? own * stride(axis) + next_digit(phases, merged(axis)) : own);
+          origin[axis] + (UPWARD ? own * stride(axis) + next_digit(&phases, merged(axis)) : own);
       exists &= is_within(index, target.size[axis]);
       offset += (exists ? index : 0) * target.step[axis];
     }
@@ -114,9 +113,9 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
 }
 
 // The splits' sums follow the arranged weights, each laid out like the result.
-INLINE real* split_sums(void* scratch, const Sizes& sizes, int split) {
+INLINE real* split_sums(real* scratch, const Sizes& sizes, int split) {
   constexpr int ARRANGED = GROUPS * TILES * SOURCE_TURNS * CHUNKS * COLUMN_WORDS;
-  return static_cast<real*>(scratch) + ARRANGED + split * sizes.count;
+  return scratch + ARRANGED + split * sizes.count;
 }
 
 #if SPLITS > 1
@@ -131,15 +130,14 @@ KERNEL_NAMED(add_splits, 256, 1) {
 #endif
 
 KERNEL_NAMED(correlate, THREADS, BLOCKS) {
-  const Layout &source = UPWARD ? sizes.coarse : sizes.fine,
-               &target = UPWARD ? sizes.fine : sizes.coarse;
+  const Layout &source = SOURCE, &target = TARGET;
   const int split = blockIdx.x % SPLITS, first_chunk = split * SPLIT_CHUNKS;  // It is even.
   const int tile_number = blockIdx.x / SPLITS % TILES;
   number flat = blockIdx.x / SPLITS / TILES, source_origin[AXES], target_origin[AXES];
   unsigned target_turn = tile_number;
   INSIDE_OUT(axis) {
-    number cell = sizes.pieces[axis].next_digit(flat) * box(axis);
-    const int phase = UPWARD ? next_digit(target_turn, apart(axis)) : 0;
+    number cell = next_piece(&flat, sizes.pieces[axis]) * box(axis);
+    const int phase = UPWARD ? next_digit(&target_turn, apart(axis)) : 0;
     if (UPWARD) cell += (sizes.pad[axis] + apart(axis) - 1 - phase) / stride(axis);
     const number fine = cell * stride(axis) + phase - sizes.pad[axis];
     source_origin[axis] = UPWARD ? cell - halo(axis) : fine;
@@ -148,7 +146,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const int group = flat;
   first += group * SOURCE_CHANNELS * source.channel_step;
   const word* const weights =
-      static_cast<const word*>(scratch) +
+      reinterpret_cast<const word*>(scratch) +
       (group * TILES + tile_number) * (SOURCE_TURNS * CHUNKS * COLUMN_WORDS);
 
   word* const shared = shared_words();
@@ -162,7 +160,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     if (SOURCE_TURNS > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
       unsigned turn = serial / CHUNKS;
       number origin[AXES];
-      INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(turn, apart(axis));
+      INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(&turn, apart(axis));
       stager.locate(source, origin);
     }
     stager.fetch(first + chunk * CHUNK * PAIR * source.channel_step, source,
@@ -180,7 +178,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   Tile tile(
       [](unsigned row) {
         int offset = 0;
-        INSIDE_OUT(axis) offset += next_digit(row, box(axis)) * window_step(axis);
+        INSIDE_OUT(axis) offset += next_digit(&row, box(axis)) * window_step(axis);
         return offset;
       },
       PLANE_PITCH);

@@ -11,7 +11,7 @@ TABLE(window_step, WINDOW_STEPS)
 INLINE constexpr int cells_after(int axis) { return product_from<box>(axis + 1); }
 INLINE constexpr int advance(int axis) { return axis == 0 ? PAIR : 1; }
 
-constexpr int TILE_TAPS = product_from<kernel>(APART);
+constexpr int TILE_TAPS = product_from<ksize>(APART);
 constexpr int WINDOW_WORDS = (TILE_CHANNELS * PLANE_PITCH + 3) / 4 * 4,
               STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 
@@ -21,7 +21,7 @@ struct Window {
   static constexpr bool OF_SAMPLES = true;
   static INLINE constexpr int extent(int axis) {
     return axis < APART ? box(axis)
-                        : (box(axis) - 1) * stride(axis) + (kernel(axis) - 1) * dilate(axis) + 1;
+                        : (box(axis) - 1) * stride(axis) + (ksize(axis) - 1) * dilate(axis) + 1;
   }
   static INLINE constexpr int step(int axis) {
     return axis < APART ? advance(axis) * stride(axis) : 1;
@@ -42,11 +42,11 @@ struct Columns {
 
 KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
   unsigned digits = blockIdx.x;
-  const int tap_set = next_digit(digits, TAPS / TILE_TAPS);
+  const int tap_set = next_digit(&digits, TAPS / TILE_TAPS);
   const int fine_channel =
-      next_digit(digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
-  const int coarse_channel = next_digit(digits, ceil_div(COARSE_CHANNELS, COLUMNS)) * COLUMNS;
-  const int group = next_digit(digits, GROUPS), part = digits;
+      next_digit(&digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
+  const int coarse_channel = next_digit(&digits, ceil_div(COARSE_CHANNELS, COLUMNS)) * COLUMNS;
+  const int group = next_digit(&digits, GROUPS), part = digits;
   first += (group * COARSE_CHANNELS + coarse_channel) * sizes.coarse.channel_step;
   second += (group * FINE_CHANNELS + fine_channel) * sizes.fine.channel_step;
 
@@ -56,9 +56,9 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
     number coarse[AXES], fine[AXES];
     unsigned taps = tap_set;
     INSIDE_OUT(axis) {
-      coarse[axis] = sizes.pieces[axis].next_digit(flat) * box(axis) * advance(axis);
+      coarse[axis] = next_piece(&flat, sizes.pieces[axis]) * box(axis) * advance(axis);
       fine[axis] = coarse[axis] * stride(axis) - sizes.pad[axis];
-      if (axis < APART) fine[axis] += next_digit(taps, kernel(axis)) * dilate(axis);
+      if (axis < APART) fine[axis] += next_digit(&taps, ksize(axis)) * dilate(axis);
     }
     columns.locate(sizes.coarse, coarse);
     columns.fetch(first, sizes.coarse, COARSE_CHANNELS - coarse_channel);
@@ -80,7 +80,7 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
         int offset = 0;
         INSIDE_OUT(axis)
           if (axis >= APART)
-            offset += next_digit(row, kernel(axis)) * dilate(axis) * window_step(axis);
+            offset += next_digit(&row, ksize(axis)) * dilate(axis) * window_step(axis);
         return offset + int(row % TILE_CHANNELS) * PLANE_PITCH;
       },
       stride(LAST));
@@ -93,8 +93,8 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
     tile.finish_chunk();
   }
 
-  float* const sums = static_cast<float*>(scratch) + part * WEIGHTS +
-                      filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
+  float* const sums = scratch + part * WEIGHTS + filter_at(group, coarse_channel, fine_channel) +
+                      tap_set * TILE_TAPS;
   tile.each_sum([&](int row, int column, float sum) {
     const int channel = row / TILE_TAPS;
     if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&

@@ -27,7 +27,8 @@ class Stager {
       bool exists = digits < Box::CELLS;
       number offset = 0;
       INSIDE_OUT(axis) {
-        const number index = origin[axis] + next_digit(digits, Box::extent(axis)) * Box::step(axis);
+        const number index =
+            origin[axis] + next_digit(&digits, Box::extent(axis)) * Box::step(axis);
         exists &= is_within(index, layout.size[axis]);
         offset += (exists ? index : 0) * layout.step[axis];
         if (axis == 0) has_second_[round] = !Box::OF_SAMPLES || index + 1 < layout.size[0];
@@ -62,7 +63,7 @@ class Stager {
       unsigned digits = cell(round);
       if (digits >= Box::CELLS) continue;
       word* to = shared;
-      INSIDE_OUT(axis) to += Box::place(axis, next_digit(digits, Box::extent(axis)));
+      INSIDE_OUT(axis) to += Box::place(axis, next_digit(&digits, Box::extent(axis)));
       UNROLLED(share, SHARES)
         if (plane(share) < Box::PLANES)
           store<IS_LEFT>(to + plane(share) * Box::PITCH, held_[share][round]);

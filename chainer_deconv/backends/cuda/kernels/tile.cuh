@@ -10,6 +10,14 @@ constexpr int PART_WORDS = 2 * STEPS * QUAD_PITCH, COLUMN_WORDS = PARTS * PART_W
 
 TABLE(quad_offset, QUAD_OFFSETS)
 
+// The product of a table's entries from one axis on.
+template <int (*entry)(int)>
+INLINE constexpr int product_from(int first) {
+  int product = 1;
+  UNROLLED(axis, AXES) product *= axis >= first ? entry(axis) : 1;
+  return product;
+}
+
 INLINE word low_part(float value, word high) {
   return __float_as_uint(value - __uint_as_float(high));
 }

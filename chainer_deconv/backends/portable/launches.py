@@ -4,21 +4,24 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from chainer_deconv.backends.gpu.sources import Source, source
+from chainer_deconv.backends.base import Problem
+from chainer_deconv.backends.portable.sources import Source, source
 from chainer_deconv.geometry import UNIT_AXIS, Axis, Geometry, Pass
-from chainer_deconv.phases import ceil_div
+from chainer_deconv.phases import ceil_div, power_of_two
 
-MOST_STEP = 1 << 16  # for a stride or dilation, which kernels hold as an int
+_MOST_STEP = 1 << 16  # for a stride or dilation, which most kernels multiply as an int
 _NARROW_LIMIT = 2**31 - 2**27  # leaves room for the cells that tiles reach past an array's end
 
 
 class Limits(NamedTuple):
     """Of a device."""
 
-    capability: int  # 90 for 9.0
+    capability: int  # CUDA's: 90 for 9.0
     multiprocessors: int
     shared_per_block: int  # bytes
     shared_per_multiprocessor: int
+    threads: int = 1024  # in a block
+    is_cpu: bool = False
 
 
 class Launch(NamedTuple):
@@ -32,7 +35,7 @@ class Recipe(NamedTuple):
     name: str
     source: Source
     launches: tuple[Launch, ...]
-    sizes: tuple[int, ...]  # the Sizes of kernels/common.cuh
+    sizes: tuple[int, ...]  # the Sizes of kernels/common.h
     scratch_bytes: int
     is_promising: bool  # whether the rule puts it before cuDNN
 
@@ -46,7 +49,25 @@ class Task(NamedTuple):
     geometry: Geometry
     item_bytes: int
     limits: Limits
-    is_rectified: bool = False
+    is_rectified: bool
+
+    @staticmethod
+    def of(problem: Problem, limits: Limits) -> "Task":
+        item_bytes = problem.dtype.itemsize
+        return Task(problem.which, problem.geometry, item_bytes, limits, problem.slope != 1)
+
+    @property
+    def sum_bytes(self) -> int:
+        return max(self.item_bytes, 4)
+
+    @property
+    def block_threads(self) -> int:
+        """For kernels that work with any power of two."""
+        return min(256, power_of_two(self.limits.threads + 1) // 2)
+
+    @property
+    def has_vast_steps(self) -> bool:
+        return any(max(axis.stride, axis.span, axis.pad) > _MOST_STEP for axis in self.axes)
 
     @property
     def upward(self) -> bool:
@@ -76,8 +97,9 @@ class Task(NamedTuple):
     def source(self, files: Sequence[str], **constants: int | tuple[int, ...]) -> Source:
         _, _, kernel, stride, dilate, _ = zip(*self.axes, strict=True)
         return source(
-            [f"cuda/kernels/{file}" for file in ("common.cuh", *files)],
+            ["portable/kernels/activation.h", "portable/kernels/common.h", *files],
             ITEM_BYTES=self.item_bytes,
+            BLOCK_THREADS=self.block_threads,
             WIDE=self.is_wide,
             AXES=len(kernel),
             KERNEL=kernel,
@@ -105,8 +127,9 @@ class Task(NamedTuple):
         )
 
     def adding_parts(self, parts: int) -> Launch:
-        """For kernels/partial_sums.cuh."""
-        return Launch("add_parts", ceil_div(self.weights, 256 if parts < 32 else 32), 256)
+        """For kernels/partial_sums.h."""
+        threads = self.block_threads
+        return Launch("add_parts", ceil_div(self.weights, threads if parts < 32 else 32), threads)
 
 
 def packed_steps(sizes: Sequence[int]) -> list[int]:

@@ -14,33 +14,24 @@ class Source(NamedTuple):
     files: tuple[str, ...]  # under BACKENDS
     constants: tuple[tuple[str, int | tuple[int, ...]], ...]
 
-    def text(self) -> str:
+    def text(self, dialect: Sequence[str]) -> str:
         lines = [f"#define {name} {_literal(value)}" for name, value in self.constants]
-        return "\n".join([*lines, *map(_read, self.files)])
+        return "\n".join([*lines, *map(_read, (*dialect, *self.files))])
 
 
 def source(files: Sequence[str], **constants: int | tuple[int, ...]) -> Source:
-    return Source(("gpu/numbers.cuh", "gpu/activation.cuh", *files), tuple(constants.items()))
-
-
-def options(capability: int, known: Sequence[int]) -> tuple[str, ...]:
-    """NVRTC's, for a device. One that it does not know gets PTX, for the driver to finish."""
-    if capability in known:
-        target = "sm_90a" if capability == 90 else f"sm_{capability}"  # wgmma needs the "a".
-    else:
-        target = f"compute_{max((each for each in known if each < capability), default=capability)}"
-    return "--std=c++17", "--device-as-default-execution-space", f"-arch={target}"
+    return Source(tuple(files), tuple(constants.items()))
 
 
 @functools.cache
 def fingerprint() -> str:
-    """Changes whenever a GPU kernel, or the way that it is planned, does."""
-    folders = [BACKENDS / name for name in ("gpu", "cuda", "cudnn")]
+    """Changes whenever a CUDA kernel, or the way that it is planned, does."""
+    folders = [BACKENDS / name for name in ("portable", "gpu", "cuda", "cudnn")]
     files = [
         path
         for each in folders
         for path in sorted(each.rglob("*"))
-        if path.suffix in (".py", ".cu", ".cuh")
+        if path.suffix in (".py", ".cu", ".cuh", ".cl", ".h")
     ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 

@@ -1,9 +1,9 @@
-"""Plan kernels/direct.cu and kernels/direct_gradient.cu, which run on any GPU and in any dtype."""
+"""Plan kernels/direct.cl and kernels/direct_gradient.cl, which suit any device and any dtype."""
 
 import math
 from collections.abc import Iterator
 
-from chainer_deconv.backends.cuda.launches import Launch, Recipe, Task
+from chainer_deconv.backends.portable.launches import Launch, Recipe, Task
 from chainer_deconv.geometry import Pass
 from chainer_deconv.phases import ceil_div
 
@@ -15,6 +15,8 @@ MOST_SCRATCH_BYTES = 64 << 20
 
 def recipes(task: Task) -> Iterator[Recipe]:
     last, pairs = task.axes[-1], math.prod(task.channels)
+    if task.has_vast_steps:
+        return
     if pairs > MOST_CHANNEL_PAIRS or max(last.kernel, last.stride, last.span // 2) > MOST_ROW_TAPS:
         return
     # A thread's run of fine cells fills one or two 16-byte packets.
@@ -25,6 +27,10 @@ def recipes(task: Task) -> Iterator[Recipe]:
             yield from (_gradient if task.which is Pass.FILTER_GRADIENT else _correlation)(
                 task, run
             )
+
+
+def _files(*names: str) -> list[str]:
+    return [f"portable/kernels/{name}" for name in names]
 
 
 def _is_promising(task: Task) -> bool:
@@ -45,6 +51,8 @@ def _row_constants(task: Task, run: int) -> dict[str, int]:
         start, stop = -last.pad, (run - 1) * last.stride + last.span - last.pad
     return {
         "RUN": run,
+        "ROW_TAPS": last.kernel,
+        "ROW_STRIDE": last.stride,
         "ROW_PAD": last.pad,
         "WINDOW_START": start,
         "WINDOW": stop - start,
@@ -59,11 +67,19 @@ def _correlation(task: Task, run: int) -> Iterator[Recipe]:
     chunks = ceil_div(targets, max(min(32 // results, 8), 1))
     pieces = [axis.fine if task.upward else axis.coarse for axis in task.axes]
     pieces[-1] = ceil_div(pieces[-1], results)
-    count, threads = math.prod(pieces) * task.geometry.groups * chunks, 256
-    constants = {**_row_constants(task, run), "CHUNK": ceil_div(targets, chunks)}
+    count, threads = math.prod(pieces) * task.geometry.groups * chunks, task.block_threads
+    tries = tuple(
+        ceil_div(axis.kernel, axis.stride if task.upward and axis.dilate == 1 else 1)
+        for axis in task.axes
+    )
+    constants = {
+        **_row_constants(task, run),
+        "CHUNK": ceil_div(targets, chunks),
+        "ROWS": math.prod(tries[:-1]),
+    }
     yield Recipe(
         f"direct, runs of {run}",
-        task.source(["rows.cuh", "direct.cu"], THREADS=threads, **constants),
+        task.source(_files("rows.h", "direct.cl"), THREADS=threads, TRIES=tries, **constants),
         (Launch("correlate", ceil_div(count, threads), threads),),
         task.sizes(pieces, count),
         0,
@@ -72,20 +88,24 @@ def _correlation(task: Task, run: int) -> Iterator[Recipe]:
 
 
 def _gradient(task: Task, run: int) -> Iterator[Recipe]:
-    row_taps, threads = task.axes[-1].kernel, 128
+    row_taps, threads = task.axes[-1].kernel, min(task.block_threads, 128)
+    while MOST_ROW_TAPS * (threads + 1) * task.sum_bytes > task.limits.shared_per_block:
+        threads //= 2
+    if threads < MOST_ROW_TAPS:  # One thread adds up each tap.
+        return
     all_rows = task.geometry.taps // row_taps
     row_sets = ceil_div(all_rows, MOST_ROW_TAPS // row_taps)
     pieces = [axis.coarse for axis in task.axes]
     pieces[-1] = ceil_div(pieces[-1], run)
     count, units = math.prod(pieces), task.weights // task.geometry.taps * row_sets
-    part_bytes = task.weights * max(task.item_bytes, 4)
+    part_bytes = task.weights * task.sum_bytes
     parts = min(ceil_div(64 * task.limits.multiprocessors, units), ceil_div(count, 8 * threads))
     parts = max(min(parts, MOST_SCRATCH_BYTES // part_bytes), 1)
     constants = {**_row_constants(task, run), "ROWS": ceil_div(all_rows, row_sets)}
     yield Recipe(
         f"direct, runs of {run}",
         task.source(
-            ["rows.cuh", "partial_sums.cuh", "direct_gradient.cu"], THREADS=threads, **constants
+            _files("rows.h", "partial_sums.h", "direct_gradient.cl"), THREADS=threads, **constants
         ),
         (Launch("sum_part", units * parts, threads), task.adding_parts(parts)),
         task.sizes(pieces, count, parts),

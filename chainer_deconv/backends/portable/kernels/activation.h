@@ -1,4 +1,4 @@
 // The last step of every forward kernel. A slope of 0 must turn minus infinity into 0.
-__device__ __forceinline__ item finish(real sum, real slope) {
+INLINE item finish(real sum, real slope) {
   return narrow(RECTIFIED && sum < 0 ? (slope == 0 ? 0 : sum * slope) : sum);
 }

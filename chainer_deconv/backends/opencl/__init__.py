@@ -1,0 +1,1 @@
+"""The ``opencl`` back end. Its entry point is ``backend``."""
