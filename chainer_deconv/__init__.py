@@ -11,6 +11,7 @@ from chainer_deconv.explanation import explain
 if TYPE_CHECKING:
     from chainer_deconv.functions import DeconvolutionND, deconvolution_nd
     from chainer_deconv.patching import patch, unpatch
+    from chainer_deconv.tiling import tiled
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "explain",
     "ops",
     "patch",
+    "tiled",
     "unpatch",
     "using_backend",
 ]
@@ -28,6 +30,7 @@ _HOMES = {
     "DeconvolutionND": "functions",
     "deconvolution_nd": "functions",
     "patch": "patching",
+    "tiled": "tiling",
     "unpatch": "patching",
 }
 

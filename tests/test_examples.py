@@ -1,10 +1,10 @@
 import re
-import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
-from programs import EXAMPLES
+from programs import EXAMPLES, output
 
 
 @pytest.mark.parametrize("script", ["upscale_photo.py", "upscale_scan.py"])
@@ -12,8 +12,25 @@ def test_training_improves_the_held_out_score(script, tmp_path):
     scores, picture = [], tmp_path / "picture.png"
     for steps in "0", "60":
         command = [sys.executable, EXAMPLES / script, "--steps", steps, "--out", picture]
-        output = subprocess.check_output(command, text=True)
-        scores.append(float(re.search(r"network: ([\d.]+) dB", output)[1]))
+        scores.append(float(re.search(r"network: ([\d.]+) dB", output(*command))[1]))
     assert scores[1] > scores[0] + 0.3
     with Image.open(picture) as image:
         assert image.width > image.height
+
+
+@pytest.mark.parametrize(("channels", "mode"), [(3, "RGB"), (1, "RGBA")])
+def test_waifu2x(tmp_path, channels, mode):
+    # These weights pass the picture through, and repeat each pixel.
+    identity, weights = np.eye(channels, dtype="f")[..., None, None], {}
+    for number in range(1, 7):
+        weights[f"conv{number}/W"] = np.pad(identity, [(0, 0)] * 2 + [(1, 1)] * 2)
+        weights[f"conv{number}/b"] = np.zeros(channels, "f")
+    weights["conv7/W"] = identity * np.pad(np.ones((2, 2), "f"), 1)
+    np.savez(tmp_path / "weights.npz", **weights)
+    pixels = np.random.default_rng(0).integers(256, size=(70, 45, len(mode)), dtype="uint8")
+    Image.fromarray(pixels).save(tmp_path / "small.png")
+    command = [sys.executable, EXAMPLES / "waifu2x.py", "weights.npz", "small.png", "large.png"]
+    assert "pixels per second" in output(*command, "--tile", "32", cwd=tmp_path)
+    with Image.open(tmp_path / "large.png") as large:
+        assert large.mode == mode
+        assert (np.asarray(large) == pixels.repeat(2, 0).repeat(2, 1))[..., :3].all()

@@ -2,13 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from chainer_deconv.cli import applier
 from chainer_deconv.cli.doctor import doctor
 from chainer_deconv.cli.installer import install_chainer
 from chainer_deconv.cli.runner import run
 
 __all__ = ["main"]
+
+_COMMANDS: dict[str, Callable[..., int]] = {
+    "doctor": doctor,
+    "install-chainer": install_chainer,
+    "run": run,
+    "apply": applier.apply,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,11 +28,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     parsers = {}
-    for name, command in ("doctor", doctor), ("install-chainer", install_chainer), ("run", run):
+    for name, command in _COMMANDS.items():
         parsers[name] = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         parsers[name].set_defaults(command=command)
     parsers["run"].add_argument(
         "arguments", nargs="+", help="what you would give to python: SCRIPT ARGS or -m MODULE ARGS"
     )
+    applier.add_arguments(parsers["apply"])
     options = vars(parser.parse_args(words))
     return int(options.pop("command")(**options))

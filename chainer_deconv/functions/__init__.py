@@ -12,6 +12,9 @@ from chainer_deconv.functions.deconvolution import (
     deconvolution_3d,
     deconvolution_nd,
 )
+from chainer_deconv.functions.local import local_convolution_nd, local_deconvolution_nd
+from chainer_deconv.functions.normalization import response_normalization_nd
+from chainer_deconv.functions.pooling import max_pooling_with_switches_nd, max_unpooling_nd
 
 __all__ = [
     "DeconvolutionND",
@@ -20,4 +23,9 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "local_convolution_nd",
+    "local_deconvolution_nd",
+    "max_pooling_with_switches_nd",
+    "max_unpooling_nd",
+    "response_normalization_nd",
 ]

@@ -39,11 +39,11 @@ def check_inputs(inputs: Sequence[Any]) -> None:
     """Chainer has checks for this too, but they name no argument."""
     if len(inputs) not in (2, 3):
         raise ArgumentError(f"got {len(inputs)} inputs: must be x and W, or x, W and b")
-    arrays.check(**dict(zip(INPUT_NAMES, map(_array_of, inputs), strict=False)))
+    arrays.check(**dict(zip(INPUT_NAMES, map(array_of, inputs), strict=False)))
 
 
 def count_axes(x: Any, expected: int | None = None) -> int:
-    array = _array_of(x)
+    array = array_of(x)
     with as_invalid_type():
         if not hasattr(array, "shape"):
             arrays.check(x=array)
@@ -53,5 +53,5 @@ def count_axes(x: Any, expected: int | None = None) -> int:
     return ndim
 
 
-def _array_of(value: Any) -> Any:
+def array_of(value: Any) -> Any:
     return value.array if isinstance(value, chainer.Variable) else value

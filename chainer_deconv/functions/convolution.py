@@ -5,17 +5,10 @@ from typing import Any
 import chainer
 
 from chainer_deconv.arguments import Pad, PerAxis, parse_options
-from chainer_deconv.arrays import Dtype
 from chainer_deconv.functions.checks import as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import PassNode
 from chainer_deconv.functions.recognition import Layer
-from chainer_deconv.geometry import Geometry, Pass
-
-
-class ConvolutionND(PassNode):
-    def __init__(self, layer: Layer, geometry: Geometry, dtype: Dtype) -> None:
-        super().__init__(layer.which, geometry, dtype)
-        self._layer = layer
+from chainer_deconv.geometry import Pass
 
 
 def convolution_nd(
@@ -54,5 +47,6 @@ def convolution_nd(
         check_inputs(inputs)
         options = parse_options(count_axes(x), stride, pad, None, dilate, groups)
         layer = Layer(Pass.CONVOLUTION, options, bool(cover_all))
-        node = ConvolutionND(layer, layer.geometry(inputs), x.dtype)
+        node = PassNode(layer.which, layer.geometry(inputs), x.dtype)
+    node._layer = layer
     return node.apply(inputs)[0]

@@ -24,11 +24,12 @@ def gradients(
     dtypes: Sequence[Dtype],
     result_gradient: chainer.Variable,
     wanted: Sequence[int],
+    node: "type[PassNode] | None" = None,
 ) -> Variables:
     """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
     variables = [*operands]
     variables.insert(which, result_gradient)  # Now they are coarse, fine and W.
-    arrays = arrays_if_no_graph(variables)
+    arrays, node = arrays_if_no_graph(variables), node or PassNode
     found: list[chainer.Variable] = []
     for index in wanted:
         if index == 2:
@@ -38,10 +39,10 @@ def gradients(
         left, right = other.operands
         inputs = variables[left], variables[right]
         if arrays:
-            array = dispatch.run(other, geometry, dtypes[index], arrays[left], arrays[right])
+            array = node.run(other, geometry, dtypes[index], arrays[left], arrays[right])
             found.append(result_of(array, inputs))
         else:
-            found += PassNode(other, geometry, dtypes[index]).apply(inputs)
+            found += node(other, geometry, dtypes[index]).apply(inputs)
     return tuple(found)
 
 
@@ -49,21 +50,26 @@ class PassNode(QuickNode):
     def __init__(self, which: Pass, geometry: Geometry, dtype: Dtype) -> None:
         self.which, self.geometry, self.dtype = which, geometry, dtype
 
+    @staticmethod
+    def run(which: Pass, geometry: Geometry, dtype: Dtype, /, *inputs: Array) -> Array:
+        return dispatch.run(which, geometry, dtype, *inputs)
+
     @property
     def label(self) -> str:
         return self.which.title.title().replace(" ", "") + "ND"
 
-    @property
-    def _impl_name(self) -> str:  # what Chainer's profiling hooks print
-        return self.label
+    # What Chainer's profiling hooks print, and what onnx_chainer looks its converter up by.
+    _impl_name = custom_function_node_name = property(lambda self: self.label)
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         self.retain_inputs((0, 1))
-        return (dispatch.run(self.which, self.geometry, self.dtype, *inputs),)
+        return (self.run(self.which, self.geometry, self.dtype, *inputs),)
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Variables:
         operands, dtypes = self.get_retained_inputs(), [node.dtype for node in self.inputs]
-        return gradients(self.which, self.geometry, operands, dtypes, grad_outputs[0], indexes)
+        return gradients(
+            self.which, self.geometry, operands, dtypes, grad_outputs[0], indexes, type(self)
+        )
 
 
 class BiasGradient(QuickNode):

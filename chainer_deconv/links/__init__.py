@@ -11,5 +11,14 @@ from chainer_deconv.links.deconvolution import (
     DeconvolutionND,
 )
 from chainer_deconv.links.initializers import Bilinear
+from chainer_deconv.links.local import LocalConvolutionND, LocalDeconvolutionND
 
-__all__ = ["Bilinear", "Deconvolution1D", "Deconvolution2D", "Deconvolution3D", "DeconvolutionND"]
+__all__ = [
+    "Bilinear",
+    "Deconvolution1D",
+    "Deconvolution2D",
+    "Deconvolution3D",
+    "DeconvolutionND",
+    "LocalConvolutionND",
+    "LocalDeconvolutionND",
+]

@@ -1,0 +1,98 @@
+"""Read and write .npz files, looking before loading."""
+
+import contextlib
+import math
+import os
+import secrets
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_deconv.arguments import ArgumentError
+from chainer_deconv.arrays import Array, Dtype
+from chainer_deconv.geometry import Shape
+
+
+class Header(NamedTuple):
+    shape: Shape
+    stored: Dtype
+
+    @property
+    def dtype(self) -> Dtype:
+        """As loaded: integers become the narrowest float, from float32, that holds them."""
+        is_float = self.stored.kind == "f"
+        return self.stored.newbyteorder("=") if is_float else np.promote_types(self.stored, "f")
+
+
+class Archive(contextlib.AbstractContextManager["Archive"]):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading("it"):
+            self._zip = zipfile.ZipFile(path)
+        self.keys = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
+
+    def __exit__(self, *error: object) -> None:
+        self._zip.close()
+
+    def header(self, key: str) -> Header:
+        formats = np.lib.format
+        with self._reading(key), self._zip.open(f"{key}.npy") as file:
+            is_old = formats.read_magic(file) == (1, 0)
+            read = formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0
+            shape, _, dtype = read(file)
+            held = self._zip.getinfo(f"{key}.npy").file_size - file.tell()
+        if dtype.kind not in "fiub":
+            what = (
+                "pickled objects, which are never loaded" if dtype.hasobject else f"dtype {dtype}"
+            )
+            raise ArgumentError(f"{self.path}: {key} has {what}: it must hold real numbers")
+        size = math.prod(shape) * dtype.itemsize
+        if min(shape, default=0) < 0 or held < size:
+            raise ArgumentError(
+                f"{self.path}: {key} is truncated: shape {shape} needs {size} bytes, not {held}"
+            )
+        return Header(shape, dtype)
+
+    def load(self, key: str) -> Array:
+        dtype = self.header(key).dtype
+        with self._reading(key), self._zip.open(f"{key}.npy") as file:
+            return np.lib.format.read_array(file, allow_pickle=False).astype(dtype, copy=False)
+
+    @contextlib.contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            raise ArgumentError(f"{self.path}: {error.strerror}") from None
+        except MemoryError:
+            raise
+        except Exception as error:  # The readers of zip, zlib and NumPy each have their own.
+            raise ArgumentError(
+                f"{self.path}: {what} is truncated, damaged or not from numpy.savez ({error})"
+            ) from None
+
+
+def check_target(path: Path, source: Path) -> None:
+    if path.exists() and (not path.is_file() or path.samefile(source)):
+        raise ArgumentError(f"{path}: the output must be a file, and not the input")
+    if not (path.resolve().parent.is_dir() and os.access(path.resolve().parent, os.W_OK)):
+        raise ArgumentError(f"{path}: its folder must exist and be writable")
+
+
+def save(path: Path, key: str, array: Array) -> None:
+    """The file appears whole or not at all."""
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, **{key: array})
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise ArgumentError(f"{path}: cannot write it: {error.strerror or error}") from None
+    finally:
+        draft.unlink(missing_ok=True)
