@@ -16,6 +16,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
+    add("--opencl", action="store_true", help="run ours through ops, on PyOpenCL's arrays")
     add("--by-rule", action="store_true", help="do not autotune ours; PyTorch still searches")
     add("--precision", nargs="+", choices=PRECISIONS, help="default: all on a GPU, else float32")
     add(
@@ -48,7 +49,7 @@ def main() -> None:
         dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
     ]
     flags = {"rule": arguments.by_rule} | {
-        flag: getattr(arguments, flag) for flag in ("sweep", "large", "tiny")
+        flag: getattr(arguments, flag) for flag in ("opencl", "sweep", "large", "tiny")
     }
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
     stem = "-".join(filter(None, [*stem, *filter(flags.get, flags)]))
@@ -57,7 +58,7 @@ def main() -> None:
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
         machine, records = (
-            Machine(arguments.gpu, precision, not arguments.by_rule),
+            Machine(arguments.gpu, precision, not arguments.by_rule, arguments.opencl),
             runs.setdefault(precision, []),
         )
         ceilings = machine.ceilings()

@@ -12,6 +12,7 @@ import chainer_deconv
 import chainer_deconv.functions as F
 from benchmarks.layers import Layer
 from benchmarks.machine import Machine
+from chainer_deconv import ops
 
 Call = Callable[[], Sequence[Any]]
 Tensors = Sequence[torch.Tensor]  # x, W, b and gy, channels-first
@@ -38,6 +39,25 @@ def in_chainer(
         return results
 
     return both if backward else forward
+
+
+def in_ours(layer: Layer, tensors: Tensors, backward: bool, machine: Machine) -> Call:
+    if machine.opencl is None:
+        return in_chainer(F.deconvolution_nd, layer, tensors, backward, machine)
+    # Chainer has no such arrays. The bias's gradient is that of a filter on an input of ones.
+    ones = torch.ones_like(tensors[3][:, :1])
+    x, W, b, gy, ones = map(machine.send, (*tensors, ones))
+    options = {"stride": tuple(layer.stride), "pad": tuple(layer.pad), "groups": layer.groups}
+
+    def both() -> Sequence[Any]:
+        return [
+            ops.deconvolution(x, W, b, **options),
+            ops.convolution(gy, W, **options),
+            ops.filter_gradient(x, gy, W.shape[2:], **options),
+            ops.filter_gradient(ones, gy, 1),
+        ]
+
+    return both if backward else lambda: [ops.deconvolution(x, W, b, **options)]
 
 
 def in_pytorch(
@@ -89,7 +109,7 @@ def in_onnx_runtime(
 
 OURS, PYTORCH, STOCK = "ours", "PyTorch", "Chainer"
 CONTENDERS: dict[str, Callable[[Layer, Tensors, bool, Machine], Call | None]] = {
-    OURS: functools.partial(in_chainer, F.deconvolution_nd),
+    OURS: in_ours,
     PYTORCH: functools.partial(in_pytorch, False),
     "PyTorch channels-last": functools.partial(in_pytorch, True),
     "ONNX Runtime": in_onnx_runtime,
@@ -99,5 +119,5 @@ CONTENDERS: dict[str, Callable[[Layer, Tensors, bool, Machine], Call | None]] = 
 
 def method(layer: Layer, tensors: Tensors, machine: Machine) -> str:
     """What chainer_deconv says that it runs."""
-    inputs = map(machine.xp.from_dlpack, tensors[:3])
+    inputs = map(machine.send, tensors[:3])
     return chainer_deconv.explain(*inputs, layer.stride, layer.pad, groups=layer.groups)

@@ -14,15 +14,25 @@ import chainer
 import numpy as np
 import torch
 
+from chainer_deconv import arrays, config
+from chainer_deconv.backends import registry
+
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}  # to the dtype
 
 
 class Machine:
-    def __init__(self, on_gpu: bool, precision: str, autotune: bool) -> None:
+    def __init__(self, on_gpu: bool, precision: str, autotune: bool, opencl: bool = False) -> None:
         self.on_gpu, self.precision, self.dtype = on_gpu, precision, np.dtype(PRECISIONS[precision])
         self.xp = chainer.backends.cuda.cupy if on_gpu else np
         self.torch_device = "cuda" if on_gpu else "cpu"
         self.threads = torch.get_num_threads()
+        self.opencl: Any = None  # a queue, on the device that the environment chooses
+        if opencl:
+            import pyopencl.tools
+
+            devices = registry.load("opencl").devices
+            self.opencl = devices.queue_on(devices.find(config.opencl_device()))
+            self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.opencl))
         if on_gpu:
             # Its search for plans takes all that it can, and may never give it back.
             torch.cuda.set_per_process_memory_fraction(0.4)
@@ -31,8 +41,21 @@ class Machine:
         chainer.config.use_cudnn_tensor_core = "always" if tf32 else "auto"
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 
+    def send(self, tensor: torch.Tensor) -> Any:
+        """As an array for our own contender."""
+        if self.opencl is None:
+            return self.xp.from_dlpack(tensor)
+        return arrays.module(self.opencl).to_device(self.opencl, tensor.cpu().numpy(), self.pool)
+
+    def tensor(self, result: Any) -> torch.Tensor:
+        if hasattr(result, "queue"):
+            return torch.from_numpy(result.get()).to(self.torch_device)
+        return torch.from_dlpack(result)
+
     def describe(self) -> str:
         versions = f"PyTorch {torch.__version__.partition('+')[0]}, NumPy {np.__version__}"
+        if self.opencl:
+            versions += f", OpenCL of {self.opencl.device.platform.name}"
         if self.on_gpu:
             versions += f", CuPy {self.xp.__version__}, cuDNN {torch.backends.cudnn.version()}"
             return f"{torch.cuda.get_device_name()}; {versions}"
@@ -74,11 +97,13 @@ class Machine:
         """The most memory that a call holds at once, its results included."""
         if self.on_gpu:
             self.release()
+            held = self.pool.managed_bytes if self.opencl else 0
             pool, before = self.xp.cuda.MemoryPool(), torch.cuda.memory_allocated()
             torch.cuda.reset_peak_memory_stats()
             with self.xp.cuda.using_allocator(pool.malloc):
                 call()
-            return pool.total_bytes() + torch.cuda.max_memory_allocated() - before
+            own = pool.total_bytes() + (self.pool.managed_bytes - held if self.opencl else 0)
+            return own + torch.cuda.max_memory_allocated() - before
         if platform.libc_ver()[0] != "glibc" or not os.access("/proc/self/clear_refs", os.W_OK):
             return math.nan
         ctypes.CDLL(None).malloc_trim(0)
@@ -88,6 +113,8 @@ class Machine:
         return _resident("VmHWM") - before
 
     def release(self) -> None:
+        if self.opencl:
+            self.pool.free_held()
         if self.on_gpu:
             self.xp.get_default_memory_pool().free_all_blocks()
             torch.cuda.empty_cache()
@@ -97,6 +124,8 @@ class Machine:
         return min(self.seconds(call) for _ in range(6))
 
     def _wait(self) -> None:
+        if self.opencl:
+            self.opencl.finish()
         if self.on_gpu:
             torch.cuda.synchronize()
 

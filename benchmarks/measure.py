@@ -53,7 +53,7 @@ def _traffic(tensors: contenders.Tensors, backward: bool) -> int:
 
 def _differences(calls: dict[str, Call], layer: Layer, machine: Machine) -> dict[str, float]:
     def results(call: Call) -> list[torch.Tensor]:
-        found = [torch.from_dlpack(result).flatten().double() for result in call()]
+        found = [machine.tensor(result).flatten().double() for result in call()]
         machine.release()  # PyTorch's search for a plan leaves it holding all the GPU's memory.
         return found
 

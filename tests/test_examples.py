@@ -34,3 +34,10 @@ def test_waifu2x(tmp_path, channels, mode):
     with Image.open(tmp_path / "large.png") as large:
         assert large.mode == mode
         assert (np.asarray(large) == pixels.repeat(2, 0).repeat(2, 1))[..., :3].all()
+
+
+def test_features_are_learned_and_shown(tmp_path):
+    command = [sys.executable, EXAMPLES / "visualize_features.py", "--steps", "80"]
+    assert int(re.match(r"\d+", output(*command, cwd=tmp_path))[0]) > 40  # Chance is 12.
+    with Image.open(tmp_path / "features.png") as image:
+        assert np.asarray(image)[132:224, :96].std() > 5  # the first projection

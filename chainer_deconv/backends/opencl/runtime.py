@@ -36,7 +36,7 @@ def _program(code: Source, context: cl.Context, device: cl.Device) -> cl.Program
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers always have remarks.
         try:
-            return cl.Program(context, code.text(_DIALECT)).build(["-cl-std=CL1.2"], [device])
+            return cl.Program(context, code.text(_DIALECT)).build(["-cl-std=CL1.2", "-w"], [device])
         except cl.Error as error:
             raise Refusal(f"the driver cannot compile the kernel: {str(error)[:500]}") from None
 
