@@ -8,13 +8,16 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo demo-3d test test-gpu test-tools test-sanitized lint docs benchmark
+.PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized lint docs benchmark
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
 
 demo-3d: $(VENV)/has-test
 	$(BIN)/python examples/upscale_scan.py $(ARGS)
+
+demo-features: $(VENV)/has-test
+	$(BIN)/python examples/visualize_features.py $(ARGS)
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest $(ARGS)

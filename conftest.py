@@ -1,5 +1,6 @@
 """Options and fixtures for the tests and the doctests."""
 
+import collections
 import dataclasses
 import zlib
 
@@ -55,7 +56,9 @@ def expected_backends(config):
     return [*names, "opencl"]
 
 
-def why_not(name):
+def why_not(config, name):
+    if name == "opencl" and config.getoption("--opencl") == "skip":
+        return "the opencl back end is left out by --opencl=skip"
     try:
         registry.load(name)
     except Refusal as refusal:
@@ -65,34 +68,43 @@ def why_not(name):
 def pytest_configure(config):
     is_optional = config.getoption("--opencl") in ("skip", "if-present")
     for name in expected_backends(config):
-        if not (name == "opencl" and is_optional) and why_not(name):
-            raise pytest.UsageError(why_not(name))
+        if not (name == "opencl" and is_optional) and why_not(config, name):
+            raise pytest.UsageError(why_not(config, name))
 
 
 def pytest_report_header(config):
     return [
-        why_not(name) or f"{name}: {registry.load(name).describe()}"
+        why_not(config, name) or f"{name}: {registry.load(name).describe()}"
         for name in expected_backends(config)
     ]
+
+
+def pytest_terminal_summary(terminalreporter):
+    skips = terminalreporter.stats.get("skipped", ())
+    for reason, count in collections.Counter(skip.longrepr[2] for skip in skips).items():
+        terminalreporter.line(f"{reason} ({count} tests)", yellow=True)
 
 
 def pytest_generate_tests(metafunc):
     own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     if "backend" in metafunc.fixturenames and "backend" not in own:
-        metafunc.parametrize("backend", expected_backends(metafunc.config), indirect=True)
+        names = expected_backends(metafunc.config)
+        if metafunc.definition.get_closest_marker("gpu"):  # Such tests use CuPy.
+            names.remove("opencl")
+        metafunc.parametrize("backend", names, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        marked, on_gpu = item.get_closest_marker("gpu") is not None, config.getoption("--gpu")
         if name and name not in expected_backends(config):
             return False
         if name == "opencl" and config.getoption("--opencl") != "all":
             share = item.get_closest_marker("one_in")
             if share and zlib.crc32(item.name.encode()) % share.args[0]:
                 return False
-        marked = item.get_closest_marker("gpu") is not None
-        return bool(name or marked) if config.getoption("--gpu") else not marked
+        return bool(name or marked) if on_gpu else not marked
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
@@ -101,10 +113,8 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def backend(request, monkeypatch):
     """Each expected back end in turn. cuDNN is preferred, not forced, since it refuses much."""
-    if request.param == "opencl" and request.config.getoption("--opencl") == "skip":
-        pytest.skip("OpenCL tests are turned off")
-    if request.param == "opencl" and why_not("opencl"):
-        pytest.skip(why_not("opencl"))
+    if reason := why_not(request.config, request.param):
+        pytest.skip(reason)
     if request.param == "cudnn":
         monkeypatch.setattr(registry, "BACKENDS", {"cudnn": None} | registry.BACKENDS)
     selection.choose.cache_clear()
@@ -128,5 +138,7 @@ def no_rankings(monkeypatch, tmp_path):
 
 
 @pytest.fixture(autouse=True)
-def _doctest_names(doctest_namespace):
+def _doctest_names(doctest_namespace, request):
+    if request.node.name == "opencl.rst" and (reason := why_not(request.config, "opencl")):
+        pytest.skip(reason)
     doctest_namespace.update(np=np, chainer_deconv=chainer_deconv, F=F, L=L, ops=chainer_deconv.ops)

@@ -20,7 +20,9 @@ def install(mapping: ModuleType) -> None:
 def _convert(request: Any) -> Any:
     inputs, layer = request.func.inputs, layer_of(request.func)
     if layer is None or not layer.options.stride:
-        raise ValueError(f"{request.func.label}: ONNX has only layers with spatial axes")
+        raise ValueError(
+            f"{request.func.label}: only layers with spatial axes can be exported, and no gradients"
+        )
     graph, options = GraphBuilder(), layer.options
     dtype = inputs[0].dtype
     x, *parameters = (

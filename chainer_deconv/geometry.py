@@ -80,10 +80,6 @@ class Geometry(NamedTuple):
     def taps(self) -> int:
         return math.prod(self.kernel_size)
 
-    @property
-    def multiplications(self) -> int:
-        return math.prod(self.shape(Pass.CONVOLUTION)) * self.fine_channels * self.taps
-
     def shape(self, result_of: Pass) -> Shape:
         return _shapes(self)[result_of]
 

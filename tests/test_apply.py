@@ -169,6 +169,13 @@ def test_bad_paths(earlier_output, capsys, paths, message):
     assert_refused(capsys, main(["apply", *paths]), message)
 
 
+def test_no_damaged_byte_changes_the_result(tmp_path):
+    whole = saved(np.savez_compressed, x=X, W=W, b=np.ones(1))
+    for place, byte in enumerate(whole):
+        (tmp_path / "in.npz").write_bytes(whole[:place] + bytes([byte ^ 128]) + whole[place + 1 :])
+        assert apply() == 1 or result().tolist() == [[[2, 3, 2]]]
+
+
 def test_too_little_memory_for_the_input(earlier_output, monkeypatch, capsys):
     monkeypatch.setattr(applier, "_free_memory", lambda: 20)
     assert_refused(capsys, apply(), "GiB of memory")

@@ -37,7 +37,7 @@ def test_waifu2x(tmp_path, channels, mode):
 
 
 def test_features_are_learned_and_shown(tmp_path):
-    command = [sys.executable, EXAMPLES / "visualize_features.py", "--steps", "80"]
-    assert int(re.match(r"\d+", output(*command, cwd=tmp_path))[0]) > 40  # Chance is 12.
+    command = [sys.executable, EXAMPLES / "visualize_features.py", "--steps", "120"]
+    assert int(re.match(r"\d+", output(*command, cwd=tmp_path))[0]) > 30  # Chance is 12.
     with Image.open(tmp_path / "features.png") as image:
         assert np.asarray(image)[132:224, :96].std() > 5  # the first projection

@@ -67,6 +67,24 @@ def test_views_on_the_device(queue, view):
     assert_close(y, reference.deconvolution(layer, view(x), W).clip(0))
 
 
+@pytest.mark.gpu
+def test_past_two_to_the_31(queue):
+    # Every sample but the last is zero, and the last lies past the limit.
+    last = Layer((128, 128), 2, 2, batch=1, c_in=2, c_out=16)
+    x, W, b, gy = last.arrays("float16")
+    whole_x, whole_gy = (np.zeros((2050, *array.shape[1:]), "e") for array in (x, gy))
+    whole_x[-1:], whole_gy[-1:] = x, gy
+    whole_x, whole_gy = to_device(queue, whole_x), to_device(queue, whole_gy)
+    filters = to_device(queue, W)
+    results = [
+        ops.deconvolution(whole_x, filters, to_device(queue, b), 2)[-1:],
+        ops.convolution(whole_gy, filters, stride=2)[-1:],
+        ops.filter_gradient(whole_x, whole_gy, 2, 2),
+    ]
+    for result, expected in zip(results, reference.everything(last, x, W, b, gy), strict=False):
+        assert_close(result, expected)
+
+
 def test_empty_device_arrays(queue):
     x, W, b = (to_device(queue, np.ones(s, "f")) for s in [(2, 0, 3), (0, 2, 1), 2])
     assert (ops.deconvolution(x, W, b).get() == np.ones((2, 2, 3))).all()
@@ -111,6 +129,8 @@ def test_mixed_arrays(queue):
             ops.deconvolution(x, W)
     with chainer_deconv.using_backend("numpy"), pytest.raises(ValueError, match="use opencl"):
         ops.deconvolution(x, x)
+    with pytest.raises(TypeError, match="x is a PyOpenCL array"):
+        chainer_deconv.deconvolution_nd(x, x)
 
 
 def test_choice_of_device(devices, monkeypatch):

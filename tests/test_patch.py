@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import pickle
 
 import chainer
@@ -145,6 +146,22 @@ def test_double_backprop(passes, name):
     chainer.gradient_check.check_double_backward(
         lambda *given: function(*given, **options) ** 2, inputs, gy, inputs, rtol=1e-5
     )
+    assert passes
+
+
+@pytest.mark.parametrize("dtypes", ["fff", "edf", "dfe", "fee"])
+@pytest.mark.parametrize("name", ["convolution_1d", "deconvolution_3d"])
+def test_chainer_accepts_the_gradients_of_mixed_dtypes(passes, name, dtypes):
+    function, *_, options = CALLS[name]
+    *inputs, gy = (np.repeat(array, 2, -1)[..., ::2] for array in arrays_for(name, dtypes))
+    function, limits = (
+        functools.partial(function, **options),
+        {"dtype": "d", "rtol": 0.02, "atol": 0.02},
+    )
+    chainer_deconv.patch()
+    with chainer.using_config("debug", True):
+        chainer.gradient_check.check_backward(function, inputs, gy, **limits)
+    chainer.gradient_check.check_double_backward(function, inputs, gy, inputs, **limits)
     assert passes
 
 
@@ -293,11 +310,13 @@ class OwnCore(convolution_2d.Convolution2DFunction):
         lambda x, W: OwnCore().apply((x, W))[0],
     ],
 )
-def test_what_only_stock_serves(passes, call):
+def test_what_only_stock_serves(passes, call, caplog):
+    caplog.set_level("INFO", "chainer_deconv")
     inputs = image(), np.full((3, 3, 3, 3), 0.5, "f")
     expected = call(*inputs).array
     chainer_deconv.patch()
     assert (call(*inputs).array == expected).all() and not passes
+    assert " stays with Chainer: " in caplog.text
 
 
 def test_chainerx_and_ideep_go_to_stock(passes, monkeypatch):

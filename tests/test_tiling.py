@@ -63,6 +63,13 @@ def pooled_and_back(x):
     return F.upsampling_2d(h, indexes, 2, outsize=x.shape[2:])
 
 
+def our_decoder(x):
+    with chainer.no_backprop_mode():
+        h, switches = ours.max_pooling_with_switches_nd(x, 3, 2, 1)
+        h = ours.response_normalization_nd(h, 4, 0.5, 0.75)
+        return ours.max_unpooling_nd(h, switches, x.shape[2:])
+
+
 # Each makes layers for two channels.
 LOCAL = {
     "UpConv7": lambda: [conv(pad=0), F.leaky_relu, conv(pad=0), L.Deconvolution2D(2, 3, 4, 2, 3)],
@@ -86,6 +93,7 @@ LOCAL = {
         lambda x: F.average_pooling_nd(x, 2, 1, 1, None),
         lambda x: F.unpooling_2d(x, 3, 2),
     ],
+    "our decoder": lambda: [our_decoder, conv()],
     "switches": lambda: [conv(), pooled_and_back, conv()],
     "normalisation": lambda: [
         conv(),
@@ -193,7 +201,7 @@ class Blur(chainer.FunctionNode):
     [
         lambda x: Blur().apply((x,))[0],
         lambda x: chainer.Variable(Blur().forward([x.array])[0]),
-        lambda x: x + np.roll(x.array, 0) ** 2,
+        lambda x: x + x.array**2,
     ],
 )
 def test_halo_vouches_for_the_unknown(model):

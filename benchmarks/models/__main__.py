@@ -30,9 +30,10 @@ class Model(NamedTuple):
     batches: tuple[int, int]  # on a CPU and on a GPU
 
 
+# In a larger batch, the U-Net's columns pass 2**31 items, where Chainer's GPU kernels overflow.
 MODELS = {
     "DCGAN": Model(in_chainer.Dcgan, in_pytorch.dcgan, [(100, 1, 1), (3, 64, 64)], (16, 256)),
-    "U-Net": Model(in_chainer.UNet3d, in_pytorch.unet_3d, [(1, 32, 32, 32), (32,) * 3], (1, 16)),
+    "U-Net": Model(in_chainer.UNet3d, in_pytorch.unet_3d, [(1, 32, 32, 32), (32,) * 3], (1, 8)),
     "UpConv7": Model(in_chainer.UpConv7, in_pytorch.upconv7, [(3, 142, 142)], (2, 32)),
 }
 

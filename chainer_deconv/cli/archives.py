@@ -15,6 +15,8 @@ from chainer_deconv.arguments import ArgumentError
 from chainer_deconv.arrays import Array, Dtype
 from chainer_deconv.geometry import Shape
 
+_DIRECTORY_ENTRY = b"PK\x01\x02"
+
 
 class Header(NamedTuple):
     shape: Shape
@@ -32,6 +34,11 @@ class Archive(contextlib.AbstractContextManager["Archive"]):
         self.path = path
         with self._reading("it"):
             self._zip = zipfile.ZipFile(path)
+            # The directory has no checksum, and damage there could hide an optional array.
+            for entry in self._zip.infolist():
+                self._zip.open(entry).close()  # This compares the two records of its name.
+                if _DIRECTORY_ENTRY in entry.comment + entry.extra:
+                    raise zipfile.BadZipFile("one entry of its directory runs over the next")
         self.keys = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
 
     def __exit__(self, *error: object) -> None:

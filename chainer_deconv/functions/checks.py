@@ -39,7 +39,14 @@ def check_inputs(inputs: Sequence[Any]) -> None:
     """Chainer has checks for this too, but they name no argument."""
     if len(inputs) not in (2, 3):
         raise ArgumentError(f"got {len(inputs)} inputs: must be x and W, or x, W and b")
-    arrays.check(**dict(zip(INPUT_NAMES, map(array_of, inputs), strict=False)))
+    check_arrays(**dict(zip(INPUT_NAMES, map(array_of, inputs), strict=False)))
+
+
+def check_arrays(**named: Any) -> None:
+    arrays.check(**named)
+    name, first = next(iter(named.items()))
+    if hasattr(first, "queue"):
+        raise ArgumentError(f"{name} is a PyOpenCL array: Chainer takes none, so call ops with it")
 
 
 def count_axes(x: Any, expected: int | None = None) -> int:

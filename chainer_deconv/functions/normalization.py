@@ -4,10 +4,9 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv import arrays
 from chainer_deconv.arguments import PerAxis, finite, per_axis
 from chainer_deconv.backends.base import sum_dtype
-from chainer_deconv.functions.checks import array_of, as_invalid_type, count_axes
+from chainer_deconv.functions.checks import array_of, as_invalid_type, check_arrays, count_axes
 from chainer_deconv.functions.convolution import convolution_nd
 
 
@@ -28,7 +27,7 @@ def response_normalization_nd(
     variable([[[0.5       , 0.33333333, 0.        ]]])
     """
     with as_invalid_type():
-        arrays.check(x=array_of(x))
+        check_arrays(x=array_of(x))
         sides = per_axis("size", size, count_axes(x), least=1)
         scale, power = finite("scale", scale), finite("power", power)
     x = chainer.as_variable(x)

@@ -12,7 +12,7 @@ from chainer_deconv.arguments import ArgumentError, Pad, PerAxis, parse_options,
 from chainer_deconv.arrays import Array
 from chainer_deconv.backends.base import sum_dtype
 from chainer_deconv.backends.unfolding import im2col_nd
-from chainer_deconv.functions.checks import array_of, as_invalid_type, count_axes
+from chainer_deconv.functions.checks import array_of, as_invalid_type, check_arrays, count_axes
 from chainer_deconv.functions.gradients import Variables
 from chainer_deconv.geometry import Axis, Shape, convolution_geometry, spatial_axes
 from chainer_deconv.phases import ceil_div
@@ -48,13 +48,13 @@ def max_pooling_with_switches_nd(
     """
     values, noise = array_of(x), array_of(noise)
     with as_invalid_type():
-        arrays.check(x=values, **({} if noise is None else {"noise": noise}))
+        check_arrays(x=values, **({} if noise is None else {"noise": noise}))
         if noise is not None and noise.shape != values.shape:
             raise ArgumentError(f"noise has shape {noise.shape}: must be that of x, {values.shape}")
         axes = _pooling_axes(values.shape, ksize, stride, pad, bool(cover_all))
     with chainer.using_device(chainer.backend.get_device_from_array(values)):
         switches = _winners(values if noise is None else values * noise, axes)
-    return MaxPoolingWithSwitchesND(switches).apply((x,))[0], switches
+    return MaxPoolingWithSwitchesND(switches, axes).apply((x,))[0], switches
 
 
 def max_unpooling_nd(y: Any, switches: Any, outsize: PerAxis) -> chainer.Variable:
@@ -70,15 +70,15 @@ def max_unpooling_nd(y: Any, switches: Any, outsize: PerAxis) -> chainer.Variabl
     """
     values, switches = array_of(y), array_of(switches)
     with as_invalid_type():
-        arrays.check(y=values)
+        check_arrays(y=values)
         size = per_axis("outsize", outsize, count_axes(y), least=1)
         _check_switches(switches, values, size)
     return MaxUnpoolingND(switches, size).apply((y,))[0]
 
 
 class MaxPoolingWithSwitchesND(chainer.FunctionNode):
-    def __init__(self, switches: Array) -> None:
-        self.switches = switches
+    def __init__(self, switches: Array, axes: Sequence[Axis] = ()) -> None:
+        self.switches, self.axes = switches, axes  # Only tiled() needs the axes.
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         (x,) = inputs
@@ -89,6 +89,8 @@ class MaxPoolingWithSwitchesND(chainer.FunctionNode):
 
 
 class MaxUnpoolingND(chainer.FunctionNode):
+    axes: Sequence[Axis] = ()  # those of the pooling, if tiled() has found it
+
     def __init__(self, switches: Array, size: Shape) -> None:
         self.switches, self.size = switches, size
 
@@ -122,7 +124,10 @@ def _pooling_axes(
     if 0 in shape[2:]:
         raise ArgumentError(f"x has shape {shape}: its spatial sizes must be at least 1")
     axes = convolution_geometry((1, 1, *shape[2:]), (1, 1, *kernel), None, options, cover_all).axes
-    return [a._replace(coarse=min(a.coarse, ceil_div(a.fine + a.pad, a.stride))) for a in axes]
+    return [
+        axis._replace(coarse=min(axis.coarse, ceil_div(axis.fine + axis.pad, step)), stride=step)
+        for axis, step in zip(axes, options.stride, strict=True)
+    ]
 
 
 def _winners(scores: Array, axes: Sequence[Axis]) -> Array:

@@ -1,6 +1,7 @@
 """Run Chainer's own convolutions and deconvolutions, which all end in four classes of node."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ from chainer.backends import intel64
 
 from chainer_deconv import dispatch
 from chainer_deconv.arguments import ArgumentError
-from chainer_deconv.arrays import Array
+from chainer_deconv.arrays import Array, check_dtype
+from chainer_deconv.functions.checks import INPUT_NAMES
 from chainer_deconv.functions.gradients import Variables, gradients
 from chainer_deconv.functions.quick import plain_arrays
 from chainer_deconv.functions.recognition import STOCK_2D, STOCK_ND, layer_of
 from chainer_deconv.geometry import Geometry, Pass
+
+_log = logging.getLogger("chainer_deconv")
 
 
 def _forward(node: Any, inputs: Sequence[Array]) -> tuple[Array] | None:
@@ -35,21 +39,28 @@ def _backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Var
 
 def _served(node: Any, inputs: Sequence[Any], data: Sequence[Any]) -> tuple[Pass, Geometry] | None:
     """None for what stays with Chainer. That includes bad arguments, so its errors stay as well."""
-    if (
-        node._is_chainerx_fallback_mode
-        or getattr(node, "cudnn_fast", False)
-        or any(node._input_layouts or ())
-        or intel64.should_use_ideep(">=auto")
-        or _computes_for_itself(node.__class__)
-        or not plain_arrays(data)
-        or any(each.dtype.kind != "f" for each in inputs)
-    ):
-        return None
     try:
+        _check_servable(node, inputs, data)
         layer = layer_of(node)
         return layer and (layer.which, layer.geometry(inputs))
-    except ArgumentError:
+    except ArgumentError as reason:
+        _log.info("%s stays with Chainer: %s", node.label, reason)
         return None
+
+
+def _check_servable(node: Any, inputs: Sequence[Any], data: Sequence[Any]) -> None:
+    if node._is_chainerx_fallback_mode or intel64.should_use_ideep(">=auto"):
+        raise ArgumentError("it runs on ChainerX or iDeep")
+    if (
+        getattr(node, "cudnn_fast", False)
+        or any(node._input_layouts or ())
+        or not plain_arrays(data)
+    ):
+        raise ArgumentError("it asks for another layout than channels-first NumPy or CuPy arrays")
+    if _computes_for_itself(node.__class__):
+        raise ArgumentError("its class overrides a method that computes")
+    for name, each in zip(INPUT_NAMES, inputs, strict=False):
+        check_dtype(name, each.dtype)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_deconv.functions.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
 from chainer_deconv.functions.recognition import layer_of
 from chainer_deconv.geometry import Pass, Shape
 from chainer_deconv.tiling.tracks import Track
@@ -31,6 +32,9 @@ def follow(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks
         windows = [(axis.span, stride, axis.pad) for axis, stride in axes]
         _require_untiled([1], tracks, before)
         return _windowed(tracks, after, windows, layer.which is Pass.DECONVOLUTION)
+    if isinstance(function, MaxPoolingWithSwitchesND | MaxUnpoolingND) and function.axes:
+        windows = [(axis.span, axis.stride, axis.pad) for axis in function.axes]
+        return _windowed(tracks, after, windows, isinstance(function, MaxUnpoolingND))
     kind = type(function)
     package, _, module = kind.__module__.removeprefix("chainer.functions.").partition(".")
     rule = _RULES.get(kind.__name__) or (

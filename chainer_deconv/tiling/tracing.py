@@ -8,6 +8,7 @@ import chainer
 import numpy as np
 
 from chainer_deconv.arguments import ArgumentError
+from chainer_deconv.functions.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
 from chainer_deconv.functions.recognition import layer_of
 from chainer_deconv.geometry import Shape
 from chainer_deconv.tiling import rules
@@ -99,6 +100,10 @@ class _Observer(chainer.FunctionHook):
 
     def forward_postprocess(self, node: Any, inputs: Sequence[Any]) -> None:
         node._input_indexes_to_retain = node._output_indexes_to_retain = None
+        chainer.config.enable_backprop = True  # even if the model has turned it off for a block
+        if isinstance(node, MaxUnpoolingND):
+            poolings = (each for each in self.varying if isinstance(each, MaxPoolingWithSwitchesND))
+            node.axes = next((each.axes for each in poolings if each.switches is node.switches), ())
         self.varying[node] = [_varying_axes(array) for array in inputs]
 
 

@@ -17,7 +17,7 @@ def all_devices() -> list[cl.Device]:
             found += platform.get_devices()
         except cl.Error:  # A driver may be installed without its hardware.
             continue
-    return found
+    return list(dict.fromkeys(found))  # A driver may be registered twice.
 
 
 def find(wanted: str | None) -> cl.Device:
