@@ -10,7 +10,7 @@ from reference import Layer, assert_close
 
 import chainer_deconv.functions as F
 import chainer_deconv.links as L
-from chainer_deconv.backends import columns
+from chainer_deconv.backends import unshared
 
 # Only the normalisation goes through a back end. The others need just the kind of array.
 on_each_device = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
@@ -63,7 +63,7 @@ def local_passes(layer, *arrays):
 @on_each_device
 @pytest.mark.parametrize("seed", range(30))
 def test_local_layers(backend, monkeypatch, seed):
-    monkeypatch.setattr(columns, "CPU_BLOCK_BYTES", 1 << seed)
+    monkeypatch.setattr(unshared, "CPU_BLOCK_BYTES", 1 << seed)
     layer = small_layer(seed)
     coarse, fine, W = local_arrays(layer, DTYPES[seed % 3])
     down, up, gW = local_passes(layer, coarse, fine, W)

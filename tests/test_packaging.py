@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,16 @@ def test_wheel_then_chainer(dist, run, installer):
     run("chainer-deconv", "install-chainer")
     code = "import chainer.testing, setuptools; print(setuptools.__version__.split('.')[0])"
     assert int(run("python", "-c", code)) >= 81
+
+
+def test_the_wheel_has_every_source(dist):
+    with zipfile.ZipFile(*dist.glob("*.whl")) as wheel:
+        shipped = set(wheel.namelist())
+    for suffix in "py", "cu", "cuh", "cl", "h":
+        sources = {
+            str(path.relative_to(ROOT)) for path in ROOT.glob(f"chainer_deconv/**/*.{suffix}")
+        }
+        assert sources and sources <= shipped
 
 
 def test_sdist(dist, run):

@@ -164,10 +164,11 @@ def test_models(name, size, tile):
         (UNet(1, 0, depth=4), (1086,), 100),
         (UNet(2, 1, depth=4), (256, 208), 50),
         (UNet(2, 0), (110, 90), 30),
+        (chainer.Sequential(conv(c_out=8, ksize=8, stride=8, pad=0), pixel_shuffle), (96, 80), 24),
         (UNet(3, 1), (48, 40, 44), 16),
     ],
 )
-def test_u_nets(model, size, tile):
+def test_models_with_a_neck(model, size, tile):
     assert max(shape[2] for shape in check(model, sample(1, 2, *size), tile=tile)) < size[0]
 
 
@@ -208,6 +209,12 @@ def test_halo_vouches_for_the_unknown(model):
     with pytest.raises(ValueError, match="give halo="):
         tiled(model, sample(1, 1, 99), tile=10)
     check(model, sample(1, 1, 99), tile=10, halo=2)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, chainer.Variable])
+def test_a_map_of_positions_is_refused(wrap):
+    with pytest.raises(ValueError, match="varies with position"):
+        tiled(lambda x: x + wrap(np.arange(x.shape[2], dtype="f")), sample(1, 1, 99), tile=10)
 
 
 def test_halo_overrides():

@@ -26,12 +26,9 @@ _ALL = slice(None)
 _Index = tuple[slice, ...]
 
 
-def block_bytes_on(device: arrays.Device) -> int:
-    return CPU_BLOCK_BYTES if device == arrays.CPU else GPU_BLOCK_BYTES
-
-
 def candidate(problem: Problem, block_bytes: int | None = None) -> Candidate:
-    method = _Columns(problem, block_bytes or block_bytes_on(problem.device))
+    default = CPU_BLOCK_BYTES if problem.device == arrays.CPU else GPU_BLOCK_BYTES
+    method = _Columns(problem, block_bytes or default)
     plans: dict[Pass, Plan] = {
         Pass.DECONVOLUTION: method.deconvolve,
         Pass.CONVOLUTION: method.convolve,

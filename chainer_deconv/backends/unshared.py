@@ -5,13 +5,18 @@ with the batch last, the columns of each cell are a matrix that BLAS takes as it
 """
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from chainer_deconv import arrays
 from chainer_deconv.arrays import Array, Device, Dtype
-from chainer_deconv.backends import columns
 from chainer_deconv.backends.base import sum_dtype
+from chainer_deconv.backends.columns import GPU_BLOCK_BYTES
 from chainer_deconv.backends.unfolding import col2im_nd, im2col_nd
 from chainer_deconv.geometry import UNIT_AXIS, Axis, Geometry, Pass, Shape
+from chainer_deconv.phases import around_coarse
+
+CPU_BLOCK_BYTES = 1 << 20  # of columns, which then stay in the cache
 
 
 def filter_shape(geometry: Geometry) -> Shape:
@@ -20,64 +25,72 @@ def filter_shape(geometry: Geometry) -> Shape:
 
 
 def run(which: Pass, geometry: Geometry, dtype: Dtype, first: Array, second: Array) -> Array:
-    device, is_gradient = arrays.device_of(first), which is Pass.FILTER_GRADIENT
-    method = _Unshared(
-        geometry, device, sum_dtype(arrays.module(device).result_type(first, second))
-    )
+    device = arrays.device_of(first)
+    xp, is_gradient = arrays.module(device), which is Pass.FILTER_GRADIENT
+    wide = sum_dtype(xp.result_type(first, second))
+    shape = filter_shape(geometry) if is_gradient else geometry.shape(which)
     with arrays.on_device(device):
-        shape = filter_shape(geometry) if is_gradient else geometry.shape(which)
-        out = arrays.empty(shape, method.dtype if is_gradient else dtype, device)
-        out.fill(0)
-        if first.size and second.size and out.size:
-            passes = method.convolve, method.deconvolve, method.filter_gradient
-            passes[which](first, second, out)
-        return out.astype(dtype, copy=False)
+        result = arrays.empty(shape if is_gradient else (*shape[1:], shape[0]), wide, device)
+        result.fill(0)
+        if first.size and second.size and result.size:
+            given = [
+                xp.moveaxis(first, 0, -1),
+                xp.moveaxis(second, 0, -1) if is_gradient else second,
+            ]
+            given = [xp.ascontiguousarray(array, wide) for array in given]
+            given.insert(which, result)
+            for slab in _slabs(geometry, device, *given):
+                _PASSES[which](slab)
+        return (result if is_gradient else xp.moveaxis(result, -1, 0)).astype(
+            dtype, "C", copy=False
+        )
 
 
-class _Unshared:
-    def __init__(self, geometry: Geometry, device: Device, dtype: Dtype) -> None:
-        self.geometry, self.xp, self.dtype = geometry, arrays.module(device), dtype
-        self.cells = math.prod(geometry.coarse_size)
-        self.rows = geometry.fine_channels * geometry.taps
-        fitting = columns.block_bytes_on(device) // max(dtype.itemsize * self.cells * self.rows, 1)
-        # Every block of samples reads all of W, so none is smaller than that.
-        step = max(fitting, geometry.coarse_channels, 1)
-        self.blocks = [slice(start, start + step) for start in range(0, geometry.batch, step)]
+class _Slab(NamedTuple):
+    """Views of the three arrays, for some coarse cells of the first axis."""
 
-    def convolve(self, fine: Array, W: Array, out: Array) -> None:
-        filters = self._by_cell(W, self.rows)
-        for block in self.blocks:
-            # (cells, coarse channels, n) -> (n, coarse channels, coarse...)
-            out[block] = (filters @ self._columns(fine[block])).T.reshape(out[block].shape)
+    coarse: Array  # (cells, coarse channels, n)
+    fine: Array  # (1, fine channels, 1, fine..., n), as unfolding takes it
+    W: Array  # (cells, coarse channels, rows), with a row for each fine channel and tap
+    axes: tuple[Axis, ...]
 
-    def deconvolve(self, coarse: Array, W: Array, out: Array) -> None:
-        filters, geometry = self._by_cell(W, self.rows).swapaxes(1, 2), self.geometry
-        for block in self.blocks:
-            product = filters @ self._packed(coarse[block])
-            n = product.shape[2]
-            # (cells, rows, n) -> (1, fine channels, k..., 1, 1, coarse..., n)
-            sizes = *geometry.kernel_size, 1, 1, *geometry.coarse_size, n
-            unfolded = product.swapaxes(0, 1).reshape(1, -1, *sizes)
-            image = self.xp.zeros((*out.shape[1:], n), self.dtype)
-            col2im_nd(self.xp, unfolded, self._axes(n), image[None, :, None])
-            out[block] = self.xp.moveaxis(image, -1, 0)
+    def convolve(self) -> None:
+        self.coarse[...] = self.W @ self._columns()
 
-    def filter_gradient(self, coarse: Array, fine: Array, out: Array) -> None:
-        filters = self._by_cell(out, self.rows)
-        for block in self.blocks:
-            filters += self._packed(coarse[block]) @ self._columns(fine[block]).swapaxes(1, 2)
+    def deconvolve(self) -> None:
+        # (cells, rows, n) -> (1, fine channels, k..., 1, coarse..., n)
+        columns = (self.W.swapaxes(1, 2) @ self.coarse).swapaxes(0, 1)
+        sizes = [axis.kernel for axis in self.axes] + [1] + [axis.coarse for axis in self.axes]
+        xp = arrays.module(arrays.device_of(columns))
+        col2im_nd(xp, columns.reshape(1, -1, *sizes), self.axes, self.fine)
 
-    def _axes(self, n: int) -> tuple[Axis, ...]:
-        return *self.geometry.axes, UNIT_AXIS._replace(coarse=n, fine=n)
+    def filter_gradient(self) -> None:
+        self.W[...] = self.coarse @ self._columns().swapaxes(1, 2)
 
-    def _packed(self, coarse: Array) -> Array:
-        return self._by_cell(self.xp.moveaxis(coarse, 0, -1), len(coarse))
+    def _columns(self) -> Array:
+        xp, (cells, _, n) = arrays.module(arrays.device_of(self.W)), self.coarse.shape
+        return (
+            im2col_nd(xp, self.fine, self.axes, self.W.dtype).reshape(-1, cells, n).swapaxes(0, 1)
+        )
 
-    def _columns(self, fine: Array) -> Array:
-        image, n = self.xp.moveaxis(fine, 0, -1).copy()[None, :, None], len(fine)
-        return self._by_cell(im2col_nd(self.xp, image, self._axes(n), self.dtype), n)
 
-    def _by_cell(self, array: Array, length: int) -> Array:
-        # (channels, cells..., rest...) -> (cells, channels, rest), as a view if it is packed
-        packed = self.xp.ascontiguousarray(array, self.dtype)
-        return packed.reshape(-1, self.cells, length).swapaxes(0, 1)
+_PASSES = _Slab.convolve, _Slab.deconvolve, _Slab.filter_gradient
+
+
+def _slabs(
+    geometry: Geometry, device: Device, coarse: Array, fine: Array, W: Array
+) -> Iterator[_Slab]:
+    n, (outer, *inner) = geometry.batch, geometry.axes or [UNIT_AXIS]
+    rows, line = geometry.fine_channels * geometry.taps, math.prod(geometry.coarse_size[1:])
+    coarse, W = (a.reshape(len(a), outer.coarse * line, -1).swapaxes(0, 1) for a in (coarse, W))
+    fine = fine.reshape(1, len(fine), 1, outer.fine, *geometry.fine_size[1:], n)
+    block_bytes = CPU_BLOCK_BYTES if device == arrays.CPU else GPU_BLOCK_BYTES
+    step = max(block_bytes // (W.itemsize * rows * line * n), 1)
+    for start in range(0, outer.coarse, step):
+        stop = min(start + step, outer.coarse)
+        axis, under = around_coarse(outer, slice(start, stop))
+        cells, axes = (
+            slice(start * line, stop * line),
+            (axis, *inner, UNIT_AXIS._replace(coarse=n, fine=n)),
+        )
+        yield _Slab(coarse[cells], fine[:, :, :, under], W[cells], axes)

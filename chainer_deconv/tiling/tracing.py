@@ -62,15 +62,25 @@ def analyse(run: Run, shape: Shape, tile: Sequence[int], is_trusting: bool) -> T
 def _first_trace(
     run: Run, shape: Shape, tile: Sequence[int], axes: list[int], is_trusting: bool
 ) -> Trace:
-    """Of the smallest probe that the model takes."""
+    """Of the smallest probe that the model takes.
+
+    An axis that shrinks to one cell is hard to follow, so that, or a refusal, gets one larger try.
+    """
     *early, last = _probes(shape, tile, axes)
+    doubtful = 0  # the size of such a probe
     for probe in early:
+        if (size := min(probe[axis] for axis in axes)) < 2 * doubtful:
+            continue
         try:
-            return _trace(run, probe, axes, is_trusting)
+            trace = _trace(run, probe, axes, is_trusting)
+            if doubtful or all(t.size > 1 for _, tracks in trace.history for t in tracks.values()):
+                return trace
         except _Refusal:
-            raise
+            if doubtful:
+                raise
         except Exception:  # If the size is not to blame, the last probe raises it again.
             continue
+        doubtful = size
     return _trace(run, last, axes, is_trusting)
 
 
@@ -169,6 +179,8 @@ def _check_others(
         axes for each, axes in zip(function.inputs, varying, strict=True) if each not in known
     ]
     others += [_varying_axes(getattr(function, name, None)) for name in ("value", "condition")]
+    if type(function).__module__.endswith((".basic_math", ".where")):  # These broadcast.
+        others = [[False] * (ndim - len(axes)) + axes for axes in others]
     if any(len(axes) == ndim and axes[axis] for axes in others for axis in tracks):
         raise Unknown("it takes an array that varies with position, but that no function made of x")
 
