@@ -22,7 +22,11 @@ def run_exported(model, x, other_x=None, **options):
     exported = onnx_chainer.export(model, x, input_names="x", **options)
     onnx.checker.check_model(exported, full_check=True)
     onnxruntime.set_default_logger_severity(3)
-    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    # In ONNX Runtime 1.23, this pass crashes on a float16 parameter that is cast.
+    left_out = ["FuseFp16InitializerToFp32NodeTransformer"]
+    session = onnxruntime.InferenceSession(
+        exported.SerializeToString(), disabled_optimizers=left_out
+    )
     return session.run(None, {"x": x if other_x is None else other_x})[0]
 
 

@@ -42,7 +42,7 @@ class DeconvolutionND(chainer.Function):
     ) -> None:
         with as_invalid_type():
             options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
-        self._layer = Layer(Pass.DECONVOLUTION, options)
+        self._options = options
         self._hooks: dict[str, chainer.FunctionHook] = {}
 
     def __call__(self, *inputs: Any) -> chainer.Variable:
@@ -80,8 +80,12 @@ class DeconvolutionND(chainer.Function):
             found = self._gradients((x, W), inputs, gy, range(len(inputs)))
         return tuple(gradient.array for gradient in found)
 
+    @property
+    def _layer(self) -> Layer:
+        return Layer(Pass.DECONVOLUTION, self._options)
+
     def _geometry(self, x: Shape, W: Shape, b: Shape | None = None) -> Geometry:
-        return deconvolution_geometry(x, W, b, self._layer.options)
+        return deconvolution_geometry(x, W, b, self._options)
 
     def _gradients(
         self, operands: Variables, inputs: Sequence[Any], gy: Any, wanted: Sequence[int]
