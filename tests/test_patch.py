@@ -343,7 +343,9 @@ def test_leaky_relu_is_unchanged(passes, dtype, slope):
 
     expected = run()
     chainer_deconv.patch()
-    np.testing.assert_array_equal(run(), expected, strict=True)
+    for result, wanted in zip(run(), expected, strict=True):
+        assert result.dtype == wanted.dtype
+        np.testing.assert_array_equal(result, wanted)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
