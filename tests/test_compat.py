@@ -114,6 +114,7 @@ def test_cudnn_warning_only_if_ours_fails_too(monkeypatch, works):
     cuda, stock = types.ModuleType("cuda"), chainer.backends.cuda.check_cuda_available
     code = getattr(stock, "__wrapped__", stock).__code__
     vars(cuda).update(available=True, cudnn_enabled=False, _cudnn_disabled_by_user=False)
+    vars(cuda)["__builtins__"] = __builtins__
     vars(cuda).update(warnings=warnings, check_cuda_available=types.FunctionType(code, vars(cuda)))
     monkeypatch.setattr(registry, "_import", lambda name: object() if works else "it is missing")
     repairs.drop_cudnn_warning(cuda)
