@@ -103,7 +103,6 @@ class Machine:
             with self.xp.cuda.using_allocator(pool.malloc):
                 call()
             own = pool.total_bytes() + (self.pool.managed_bytes - held if self.opencl else 0)
-            pool.free_all_blocks()  # Or they would stay until the garbage collector runs.
             return own + torch.cuda.max_memory_allocated() - before
         if platform.libc_ver()[0] != "glibc" or not os.access("/proc/self/clear_refs", os.W_OK):
             return math.nan
