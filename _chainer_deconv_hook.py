@@ -17,8 +17,13 @@ class _WatchForChainer:
     def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name != "chainer":
             return None
-        from chainer_deconv.compat import RepairingFinder
+        try:
+            from chainer_deconv.compat import RepairingFinder
+        except Exception as error:  # Chainer may well work without us.
+            import warnings
 
+            warnings.warn(f"chainer_deconv cannot repair Chainer: {error!r}", stacklevel=1)
+            return None
         # It joins sys.meta_path too late for the search that is under way.
         return RepairingFinder.find_spec(name)
 

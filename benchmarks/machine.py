@@ -1,6 +1,7 @@
 """The device under test: its clock, its memory and its ceilings."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -103,6 +104,7 @@ class Machine:
             with self.xp.cuda.using_allocator(pool.malloc):
                 call()
             own = pool.total_bytes() + (self.pool.managed_bytes - held if self.opencl else 0)
+            pool.free_all_blocks()  # Something in CuPy keeps the pool itself alive.
             return own + torch.cuda.max_memory_allocated() - before
         if platform.libc_ver()[0] != "glibc" or not os.access("/proc/self/clear_refs", os.W_OK):
             return math.nan
@@ -113,6 +115,7 @@ class Machine:
         return _resident("VmHWM") - before
 
     def release(self) -> None:
+        gc.collect()
         if self.opencl:
             self.pool.free_held()
         if self.on_gpu:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from chainer_deconv import compat, config, ops
@@ -42,12 +43,24 @@ def __getattr__(name: str) -> Any:
 
 
 def _load(module: str) -> Any:
-    compat.require_chainer()
-    importlib.import_module("chainer")  # First, since loading it may call for this very module.
+    compat.require_chainer()  # First, since importing Chainer may call for this very module.
     return importlib.import_module(f"{__name__}.{module}")
 
 
+@compat.repairs.after("onnx_chainer.mapping")
+def _convert_to_onnx(mapping: Any) -> None:
+    _load("exporting").install(mapping)
+
+
+def _patch_as_asked() -> None:
+    try:
+        patching = _load("patching")
+    except ImportError as error:
+        warnings.warn(f"Chainer is not patched: {error}", RuntimeWarning, stacklevel=1)
+    else:
+        patching.patch()
+
+
 compat.install()
-compat.after_import("onnx_chainer.mapping", lambda mapping: _load("exporting").install(mapping))
 if os.environ.get(config.PATCH_VARIABLE) == "1":
-    compat.after_import("chainer", lambda chainer: _load("patching").patch())
+    compat.after_chainer(_patch_as_asked)

@@ -132,6 +132,9 @@ def plans(candidates_for, problem):
         return
     for candidate in candidates:
         try:
-            yield candidate.name, candidate.build()
-        except Refusal:
-            continue
+            plan = candidate.build()
+        except Refusal as refusal:
+            if "no engine suits the settings" in str(refusal):  # cuDNN says so only now.
+                continue
+            raise
+        yield candidate.name, plan

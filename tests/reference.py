@@ -117,7 +117,7 @@ def everything(layer, x, W, b, gy):
 def assert_close(actual, expected, tolerance=None):
     actual = actual.get() if hasattr(actual, "get") else actual
     assert actual.shape == expected.shape
-    limit = (tolerance or TOLERANCE[actual.itemsize]) * np.abs(expected).max(initial=1)
+    limit = (tolerance or TOLERANCE[actual.itemsize]) * np.abs(expected).max(initial=0)
     error = np.abs(actual.astype(float) - expected).max(initial=0)
     assert error <= limit, f"off by {error:.3g}, over the limit {limit:.3g}"
 

@@ -3,12 +3,14 @@
 import io
 import os
 import pickle
+import signal
+import sys
 import zipfile
 
 import numpy as np
 import pytest
 import reference
-from programs import python
+from programs import attempt, python
 from reference import Layer, assert_close
 
 from chainer_deconv import ops
@@ -163,6 +165,9 @@ def test_bad_input_is_refused_before_any_work(
         (["in.npz", "./in.npz"], "not the input"),
         (["in.npz", "."], "must be a file"),
         (["in.npz", "absent/out.npz"], "its folder must exist"),
+        (["in.npz", "in.npz/out.npz"], "its folder must exist"),
+        (["in.npz", "o" * 300], "File name too long"),
+        (["i" * 300, "out.npz"], "File name too long"),
     ],
 )
 def test_bad_paths(earlier_output, capsys, paths, message):
@@ -196,3 +201,33 @@ def test_a_full_disk(earlier_output, monkeypatch, capsys):
 
     monkeypatch.setattr(os, "fsync", fail)
     assert_refused(capsys, apply(), "out.npz: cannot write it: No space left")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_during_the_write(earlier_output, number):
+    code = f"""
+import os, signal
+from chainer_deconv.cli import main
+signal.signal(signal.SIGHUP, signal.SIG_DFL), signal.signal(signal.SIGINT, signal.default_int_handler)
+os.fsync = lambda descriptor: signal.raise_signal({int(number)})
+main(["apply", "in.npz", "out.npz"])
+"""
+    assert attempt(sys.executable, "-c", code).returncode in (128 + number, -number)
+    assert sorted(os.listdir()) == ["in.npz", "out.npz"] and result("old") == 7
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_output_keeps_its_permissions(earlier_output, mode):
+    os.chmod("out.npz", mode)
+    assert apply() == 0 and result().size == 3
+    assert os.stat("out.npz").st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_check_takes_an_input_that_is_not_finite(odd):
+    layer = Layer((32, 32), 4, 2, batch=1, c_in=64, c_out=64)
+    x, W, _, _ = layer.arrays()
+    x[0, 0, 5, 5] = odd
+    np.savez("in.npz", x=x, W=W)
+    assert apply("--stride", "2", "--check") == 0
+    assert (~np.isfinite(result())).sum() == 16 * 64

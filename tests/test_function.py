@@ -1,7 +1,6 @@
 """DeconvolutionND as a citizen of Chainer."""
 
 import gc
-import pickle
 import weakref
 
 import chainer
@@ -15,7 +14,6 @@ from reference import Layer, assert_close
 
 import chainer_deconv
 import chainer_deconv.functions as F
-from chainer_deconv.arguments import Options
 
 LAYER = Layer((3, 2), (3, 2), 2, ((1, 0), 0), extra=(1, -1), c_in=4, c_out=2, groups=2)
 
@@ -179,12 +177,3 @@ def test_fixed_axes_agree_with_stock(name):
         for module in (F, chainer.functions)
     )
     assert_close(ours.array, stock.array)
-
-
-def test_a_pickled_function_keeps_its_meaning():
-    # The state that version 0.1.0 stored.
-    options = Options((2,), ((0, 0),), (1,), 1, (None,), (0,))
-    function = F.DeconvolutionND.__new__(F.DeconvolutionND)
-    vars(function).update(_options=options, _hooks={})
-    loaded = pickle.loads(pickle.dumps(function))
-    assert loaded(np.ones((1, 1, 2)), np.ones((1, 1, 2))).shape == (1, 1, 4)

@@ -3,8 +3,10 @@ import inspect
 import pickle
 
 import chainer
+import chainer.link_hooks
 import numpy as np
 import pytest
+from chainer.exporters import caffe
 from reference import assert_close
 
 import chainer_deconv.links as L
@@ -42,6 +44,54 @@ def test_npz_goes_both_ways(tmp_path, name, nobias, writer, reader):
     chainer.serializers.save_npz(tmp_path / "link.npz", saved)
     chainer.serializers.load_npz(tmp_path / "link.npz", loaded)
     assert_close(loaded(sample(ndim)).array, saved(sample(ndim)).array)
+
+
+def normalized(library, name):
+    link = getattr(library, name)(*LINKS[name][1], 4, 5, 3, 2)
+    return link.add_hook(chainer.link_hooks.SpectralNormalization())
+
+
+@pytest.mark.parametrize("name", LINKS)
+@pytest.mark.parametrize(("writer", "reader"), [(L, chainer.links), (chainer.links, L)])
+def test_spectral_normalization_is_that_of_stock(tmp_path, name, writer, reader):
+    saved, loaded, x = normalized(writer, name), normalized(reader, name), sample(LINKS[name][0])
+    assert isinstance(loaded, getattr(chainer.links, name)) and loaded.W_u.shape == (5,)
+    chainer.serializers.save_npz(tmp_path / "link.npz", saved)
+    chainer.serializers.load_npz(tmp_path / "link.npz", loaded)
+    assert_close(loaded(x).array, saved(x).array)
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_hooks_and_graph_dumps_see_the_names_of_stock(name):
+    def names(library):
+        link = getattr(library, name)(*LINKS[name][1], 4, 5, 3)
+        with chainer.function_hooks.TimerHook() as nodes, chainer.link_hooks.TimerHook() as links:
+            y = link(sample(LINKS[name][0]))
+        return list(nodes.summary()), list(links.summary()), y.creator.label
+
+    assert names(L) == names(chainer.links)
+
+
+def to_caffe(link, folder):
+    folder.mkdir()
+    caffe.export(link, [chainer.Variable(sample(2))], str(folder))
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": (2, 3), "pad": (1, 0)}, {"groups": 2}])
+def test_caffe_gets_what_stock_gives_it(tmp_path, options):
+    W = np.random.default_rng(0).standard_normal((4, 6 // options.get("groups", 1), 3, 3))
+    ours, stock = (
+        to_caffe(library.Deconvolution2D(4, 6, 3, initialW=W, **options), tmp_path / str(index))
+        for index, library in enumerate([L, chainer.links])
+    )
+    assert ours == stock and len(ours) == 2
+
+
+@pytest.mark.parametrize("options", [{"pad": "same"}, {"dilate": 2}, {"output_padding": 1}])
+def test_caffe_refuses_what_it_would_get_wrong(tmp_path, options):
+    with pytest.raises(ValueError, match="Caffe takes only"):
+        to_caffe(L.Deconvolution2D(4, 6, 3, 2, **options), tmp_path / "model")
 
 
 def test_in_channels_may_be_left_out():

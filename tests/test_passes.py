@@ -38,10 +38,11 @@ def test_every_candidate(backend, name, dtype):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.one_in(5)
 def test_every_candidate_on_random_layers(backend, seed):
+    layer = random_layer(seed)
     counts = check_candidates(
-        backend, random_layer(seed), DTYPES[seed % 3], offered_by(backend), SLOPES[seed % 4]
+        backend, layer, DTYPES[seed % 3], offered_by(backend), SLOPES[seed % 4]
     )
-    assert all(counts) or backend.name == "cudnn"
+    assert all(counts) or (backend.name == "cudnn" and len(layer.size) > 3)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2])

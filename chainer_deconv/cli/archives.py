@@ -4,6 +4,10 @@ import contextlib
 import math
 import os
 import secrets
+import signal
+import stat
+import sys
+import threading
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,34 +76,62 @@ class Archive(contextlib.AbstractContextManager["Archive"]):
     def _reading(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-            raise ArgumentError(f"{self.path}: {error.strerror}") from None
         except MemoryError:
             raise
         except Exception as error:  # The readers of zip, zlib and NumPy each have their own.
+            if isinstance(error, OSError) and error.filename:
+                raise ArgumentError(f"{self.path}: {error.strerror}") from None
             raise ArgumentError(
                 f"{self.path}: {what} is truncated, damaged or not from numpy.savez ({error})"
             ) from None
 
 
 def check_target(path: Path, source: Path) -> None:
-    if path.exists() and (not path.is_file() or path.samefile(source)):
-        raise ArgumentError(f"{path}: the output must be a file, and not the input")
-    if not (path.resolve().parent.is_dir() and os.access(path.resolve().parent, os.W_OK)):
-        raise ArgumentError(f"{path}: its folder must exist and be writable")
+    with _writing(path):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if not stat.S_ISREG(path.stat().st_mode) or path.samefile(source):
+                raise ArgumentError(f"{path}: the output must be a file, and not the input")
+        folder = path.resolve().parent
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ArgumentError(f"{path}: its folder must exist and be writable")
 
 
 def save(path: Path, key: str, array: Array) -> None:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all. One that it replaces passes on its permissions."""
     path = path.resolve()
     draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    with _writing(path), _exiting_on_signals():
+        try:
+            earlier = path.stat() if path.exists() else None
+            draft.touch(0o600 if earlier else 0o666, exist_ok=False)
+            with draft.open("wb") as file:
+                np.savez(file, **{key: array})
+                file.flush()
+                os.fsync(file.fileno())
+            if earlier:
+                with contextlib.suppress(AttributeError, PermissionError):
+                    os.chown(draft, earlier.st_uid, earlier.st_gid)
+                draft.chmod(stat.S_IMODE(earlier.st_mode))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with draft.open("xb") as file:
-            np.savez(file, **{key: array})
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield
     except OSError as error:
         raise ArgumentError(f"{path}: cannot write it: {error.strerror or error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Let ``finally`` blocks run, with the exit status that a shell shows for the signal."""
+    with contextlib.ExitStack() as undo:
+        for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+            is_main = threading.current_thread() is threading.main_thread()
+            if is_main and signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda number, frame: sys.exit(128 + number))
+                undo.callback(signal.signal, number, signal.SIG_DFL)
+        yield

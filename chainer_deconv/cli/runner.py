@@ -12,7 +12,7 @@ from chainer_deconv import compat, config
 def run(arguments: Sequence[str]) -> int:
     """Run a Python program with Chainer's own layers on this package's kernels."""
     try:
-        compat.require_chainer()
+        compat.find_chainer()
     except ImportError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -11,7 +11,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv.compat.repairs import AFTER_IMPORT, INSTEAD_OF_IMPORT, STAND_INS
+from chainer_deconv.compat.repairs import AFTER_IMPORT, INSTEAD_OF_IMPORT, STAND_INS, attempt
+
+_after_chainer: list[Callable[[], object]] = []
 
 
 class RepairingFinder:
@@ -31,10 +33,13 @@ class _RepairingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if self.name in STAND_INS:
             vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
-        if not (self.name in INSTEAD_OF_IMPORT and INSTEAD_OF_IMPORT[self.name](module)):
+        if not (self.name in INSTEAD_OF_IMPORT and attempt(INSTEAD_OF_IMPORT[self.name], module)):
             super().exec_module(module)
         for step in AFTER_IMPORT.get(self.name, ()):
-            step(module)
+            attempt(step, module)
+        if self.name == "chainer":
+            for call in _after_chainer:
+                call()
 
     def _import(self, name: str, *args: Any, **kwargs: Any) -> Any:
         supply = STAND_INS[self.name].get(name)
@@ -45,13 +50,13 @@ def install() -> None:
     if RepairingFinder in sys.meta_path:
         return
     sys.meta_path.insert(0, RepairingFinder)
-    for name in AFTER_IMPORT.keys() & sys.modules.keys():
+    for name in filter(sys.modules.get, list(AFTER_IMPORT)):
         for repair in AFTER_IMPORT[name]:
-            repair(sys.modules[name])
+            attempt(repair, sys.modules[name])
 
 
-def after_import(name: str, step: Callable[[ModuleType], object]) -> None:
-    """Call `step` with a module as soon as it is loaded, which may be now."""
-    AFTER_IMPORT.setdefault(name, []).append(step)
-    if name in sys.modules:
-        step(sys.modules[name])
+def after_chainer(call: Callable[[], object]) -> None:
+    """Call it as soon as Chainer is imported and repaired, which may be now."""
+    _after_chainer.append(call)
+    if sys.modules.get("chainer"):
+        call()

@@ -7,13 +7,13 @@ import chainer
 from chainer.utils import type_check
 
 from chainer_deconv import dispatch, ops
-from chainer_deconv.arguments import Outsize, Pad, PerAxis, parse_options
+from chainer_deconv.arguments import ArgumentError, Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.arrays import Array, check_dtype
 from chainer_deconv.functions.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
 from chainer_deconv.functions.gradients import Variables, gradients
 from chainer_deconv.functions.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.functions.recognition import Layer
-from chainer_deconv.geometry import Geometry, Pass, Shape, deconvolution_geometry
+from chainer_deconv.geometry import Axis, Geometry, Pass, Shape, deconvolution_geometry
 
 
 class DeconvolutionND(chainer.Function):
@@ -95,6 +95,27 @@ class DeconvolutionND(chainer.Function):
         return gradients(Pass.DECONVOLUTION, geometry, operands, dtypes, gy, wanted)
 
 
+def _of_axis(field: str, axis: int) -> property:
+    return property(lambda self: getattr(self._symmetric_axes()[axis], field))
+
+
+class Deconvolution2DFunction(DeconvolutionND):
+    """With the label and the attributes of Chainer's 2-D node, which the Caffe exporter reads."""
+
+    sy, sx = _of_axis("stride", 0), _of_axis("stride", 1)
+    ph, pw = _of_axis("pad", 0), _of_axis("pad", 1)
+    groups = property(lambda self: self._options.groups)
+
+    def _symmetric_axes(self) -> list[Axis]:
+        axes = self._layer.geometry(self.inputs).axes
+        if any(axis.dilate > 1 or axis.reach - axis.fine != 2 * axis.pad for axis in axes):
+            raise ArgumentError(
+                f"a deconvolution has {self._options}: Caffe takes only those with equal pads on "
+                "both ends, and without dilation, outsize or output_padding"
+            )
+        return [a._replace(stride=s) for a, s in zip(axes, self._options.stride, strict=True)]
+
+
 class _Adapter(chainer.FunctionAdapter, QuickNode):
     """Differentiates on variables. Chainer's own adapter uses arrays, which ends the graph."""
 
@@ -104,7 +125,8 @@ class _Adapter(chainer.FunctionAdapter, QuickNode):
 
     def is_ordinary(self) -> bool:
         # A subclass may have type checks of its own, or more outputs.
-        return type(self._function) is DeconvolutionND and super().is_ordinary()
+        is_ours = type(self._function) in (DeconvolutionND, Deconvolution2DFunction)
+        return is_ours and super().is_ordinary()
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         function = self.function
@@ -160,21 +182,22 @@ def deconvolution_nd(
     >>> F.deconvolution_nd(x, W, stride=2, pad=1, outsize=(9, None, 15)).shape
     (2, 3, 9, 12, 15)
     """
+    return _apply(DeconvolutionND, x, W, b, (stride, pad, outsize, dilate, groups), output_padding)
+
+
+def _apply(
+    kind: type[DeconvolutionND], x: Any, W: Any, b: Any, options: Any, output_padding: PerAxis
+) -> chainer.Variable:
     inputs = (x, W) if b is None else (x, W, b)
     if arrays := arrays_if_no_graph(inputs):
         x, W, b = (*arrays, None)[:3]
         with as_invalid_type():
-            y = ops.deconvolution(
-                x, W, b, stride, pad, outsize, dilate, groups, output_padding=output_padding
-            )
+            y = ops.deconvolution(x, W, b, *options, output_padding=output_padding)
         return result_of(y, inputs)
-    function = DeconvolutionND(
-        count_axes(x), stride, pad, outsize, dilate, groups, output_padding=output_padding
-    )
-    return function(*inputs)
+    return kind(count_axes(x), *options, output_padding=output_padding)(*inputs)
 
 
-def _with_fixed_axes(ndim: int) -> Any:
+def _with_fixed_axes(ndim: int, kind: type[DeconvolutionND] = DeconvolutionND) -> Any:
     def deconvolution(
         x: Any,
         W: Any,
@@ -188,9 +211,7 @@ def _with_fixed_axes(ndim: int) -> Any:
         output_padding: PerAxis = 0,
     ) -> chainer.Variable:
         count_axes(x, expected=ndim)
-        return deconvolution_nd(
-            x, W, b, stride, pad, outsize, dilate, groups, output_padding=output_padding
-        )
+        return _apply(kind, x, W, b, (stride, pad, outsize, dilate, groups), output_padding)
 
     deconvolution.__name__ = deconvolution.__qualname__ = f"deconvolution_{ndim}d"
     deconvolution.__doc__ = f":func:`deconvolution_nd` for {ndim}-D data only."
@@ -198,5 +219,5 @@ def _with_fixed_axes(ndim: int) -> Any:
 
 
 deconvolution_1d = _with_fixed_axes(1)
-deconvolution_2d = _with_fixed_axes(2)
+deconvolution_2d = _with_fixed_axes(2, Deconvolution2DFunction)
 deconvolution_3d = _with_fixed_axes(3)

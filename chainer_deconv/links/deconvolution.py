@@ -3,6 +3,7 @@
 from typing import Any
 
 import chainer
+from chainer.link_hooks import SpectralNormalization
 
 from chainer_deconv.arguments import (
     ArgumentError,
@@ -13,15 +14,16 @@ from chainer_deconv.arguments import (
     parse_options,
     per_axis,
 )
-from chainer_deconv.functions import deconvolution_nd
+from chainer_deconv.functions import deconvolution_2d, deconvolution_nd
 from chainer_deconv.functions.checks import count_axes
 from chainer_deconv.geometry import check_groups
 
 
-class DeconvolutionND(chainer.Link):
+class DeconvolutionND(chainer.links.DeconvolutionND):
     """A layer around :func:`~chainer_deconv.functions.deconvolution_nd`.
 
-    Its parameters are ``W`` and ``b``, so ``.npz`` files go both ways with Chainer's own link.
+    It is a subclass of Chainer's link, with the same ``W`` and ``b``. So ``.npz`` files go both
+    ways, and hooks and exporters treat it as they treat Chainer's.
 
     Args:
         ndim: The number of spatial axes.
@@ -41,6 +43,8 @@ class DeconvolutionND(chainer.Link):
     (1, 2, 7, 8, 9)
     """
 
+    _function = staticmethod(deconvolution_nd)
+
     def __init__(
         self,
         ndim: int,
@@ -58,7 +62,7 @@ class DeconvolutionND(chainer.Link):
         *,
         output_padding: PerAxis = 0,
     ) -> None:
-        super().__init__()
+        super(chainer.links.DeconvolutionND, self).__init__()
         if ksize is None:
             in_channels, out_channels, ksize = None, in_channels, out_channels
         options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
@@ -81,10 +85,26 @@ class DeconvolutionND(chainer.Link):
         if self.W.array is None:
             self._initialize_params(x.shape[1])
         outsize, extra = (self.outsize, self.output_padding) if outsize is None else (outsize, 0)
-        return deconvolution_nd(
+        return self._function(
             x, self.W, self.b, self.stride, self.pad, outsize, self.dilate, self.groups,
             output_padding=extra,
         )  # fmt: skip
+
+    def serialize(self, serializer: Any) -> None:
+        """Save or load the layer."""
+        if isinstance(serializer, chainer.Deserializer):
+            for hook in self.local_link_hooks.values():
+                if isinstance(hook, SpectralNormalization) and hook.weight_name == "W":
+                    self._follow_stored_axis(hook, serializer)
+        super().serialize(serializer)
+
+    def _follow_stored_axis(self, hook: SpectralNormalization, loader: Any) -> None:
+        """Version 0.1.0 normalised along W's first axis. Weights trained that way still do."""
+        if hook._initialized and self.W.shape[0] != self.W.shape[1]:
+            stored = loader(hook.vector_name, None)
+            if stored is not None and len(stored) == self.W.shape[1 - hook.axis]:
+                hook.axis = 1 - hook.axis
+                setattr(self, hook.vector_name, self.device.send(stored.astype(self.W.dtype)))
 
     def _initialize_params(self, in_channels: int) -> None:
         in_channels = integer("in_channels", in_channels, least=0)
@@ -135,19 +155,21 @@ class _FixedAxes(DeconvolutionND):
         self.outsize = (None, None) if self.outsize is None else self.outsize
 
 
-class Deconvolution1D(_FixedAxes):
+class Deconvolution1D(_FixedAxes, chainer.links.Deconvolution1D):
     """:class:`DeconvolutionND` with one spatial axis."""
 
     _ndim = 1
 
 
-class Deconvolution2D(_FixedAxes):
+# The order of the bases lets DeconvolutionND.__init__ pass over both of Chainer's.
+class Deconvolution2D(_FixedAxes, chainer.links.Deconvolution2D, chainer.links.DeconvolutionND):
     """:class:`DeconvolutionND` with two spatial axes."""
 
     _ndim = 2
+    _function = staticmethod(deconvolution_2d)
 
 
-class Deconvolution3D(_FixedAxes):
+class Deconvolution3D(_FixedAxes, chainer.links.Deconvolution3D):
     """:class:`DeconvolutionND` with three spatial axes."""
 
     _ndim = 3

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from chainer_deconv import compat
 from chainer_deconv.patching import convolutions, neighbours
 
 _Method = Callable[..., Any]
@@ -31,6 +32,7 @@ def patch() -> contextlib.AbstractContextManager[Any]:
     ...     layer(np.ones((1, 8, 5, 5), "f")).shape
     (1, 4, 10, 10)
     """
+    compat.require_chainer()
     if _replaced:
         return contextlib.nullcontext()
     for methods in convolutions.METHODS, neighbours.METHODS:
