@@ -7,6 +7,7 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+CORE_SOURCES := $(shell find chainer_deconv -name '*.[ch]pp' -o -name '*.inc' -o -name '*.h')
 
 .PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized lint docs benchmark
 
@@ -20,10 +21,10 @@ demo-features: $(VENV)/has-test
 	$(BIN)/python examples/visualize_features.py $(ARGS)
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto $(ARGS)
 
 test-gpu: $(VENV)/has-cuda$(CUDA)
-	$(BIN)/python -m pytest --gpu $(ARGS)
+	$(BIN)/python -m pytest --gpu -n auto $(ARGS)
 
 test-tools: $(VENV)/has-dev
 	$(BIN)/python -m pytest -m tools $(ARGS)
@@ -43,7 +44,7 @@ docs: $(VENV)/has-dev
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
-$(VENV)/has-test: setup.cfg setup.py $(wildcard chainer_deconv/backends/native/src/*)
+$(VENV)/has-test: setup.cfg setup.py $(CORE_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[test]' $(PINS)
 	$(BIN)/chainer-deconv install-chainer

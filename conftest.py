@@ -10,14 +10,15 @@ import pytest
 import chainer_deconv
 import chainer_deconv.functions as F
 import chainer_deconv.links as L
-from chainer_deconv import arrays, selection
-from chainer_deconv.backends import registry
-from chainer_deconv.backends.base import Refusal
+from chainer_deconv import devices
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.engine import backends, selection
 
 # CuPy and cuDNN may be missing, and these modules have no doctests.
 collect_ignore = [
     "chainer_deconv/__main__.py",
-    "chainer_deconv/backends",
+    "chainer_deconv/devices",
+    "chainer_deconv/operators",
     "chainer_deconv/cli",
     "chainer_deconv/exporting.py",
     "docs/conf.py",
@@ -30,11 +31,15 @@ class Backend:
 
     @property
     def device(self):
-        return 0 if registry.BACKENDS[self.name].serves == "cupy" else arrays.CPU
+        return backends.BACKENDS[self.name].home
+
+    @property
+    def chainer_device(self):
+        return getattr(self.device, "index", -1)
 
     @property
     def xp(self):
-        return arrays.module(self.device)
+        return self.device.xp
 
     def send(self, *host_arrays):
         return [None if array is None else self.xp.asarray(array) for array in host_arrays]
@@ -51,16 +56,14 @@ def pytest_addoption(parser):
 
 
 def expected_backends(config):
-    wanted = "cupy" if config.getoption("--gpu") else "numpy"
-    names = [name for name, entry in registry.BACKENDS.items() if entry.serves == wanted]
-    return [*names, "opencl"]
+    return [*(devices.gpu(0) if config.getoption("--gpu") else devices.CPU).backends, "opencl"]
 
 
 def why_not(config, name):
     if name == "opencl" and config.getoption("--opencl") == "skip":
         return "the opencl back end is left out by --opencl=skip"
     try:
-        registry.load(name)
+        backends.require(name)
     except Refusal as refusal:
         return f"the {name} back end is {refusal}"
 
@@ -74,7 +77,7 @@ def pytest_configure(config):
 
 def pytest_report_header(config):
     return [
-        why_not(config, name) or f"{name}: {registry.load(name).describe()}"
+        why_not(config, name) or f"{name}: {backends.BACKENDS[name].describe()}"
         for name in expected_backends(config)
     ]
 
@@ -116,11 +119,11 @@ def backend(request, monkeypatch):
     if reason := why_not(request.config, request.param):
         pytest.skip(reason)
     if request.param == "cudnn":
-        monkeypatch.setattr(registry, "BACKENDS", {"cudnn": None} | registry.BACKENDS)
-    selection.choose.cache_clear()
+        monkeypatch.setattr(devices.gpu(0), "backends", ("cudnn", "cupy"))
+    selection.select.cache_clear()
     with chainer_deconv.using_backend(None if request.param == "cudnn" else request.param):
         yield Backend(request.param)
-    selection.choose.cache_clear()
+    selection.select.cache_clear()
 
 
 @pytest.fixture
@@ -128,7 +131,7 @@ def no_rankings(monkeypatch, tmp_path):
     """Nothing is tuned yet. Calling the result forgets what is only in memory."""
 
     def forget():
-        selection.choose.cache_clear()
+        selection.select.cache_clear()
         selection._timings_of_class.cache_clear()
 
     monkeypatch.setenv("CHAINER_DECONV_CACHE", str(tmp_path / "cache"))

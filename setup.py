@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 
@@ -18,12 +19,28 @@ class BuildWithStartupHook(build_py):
         (folder / "chainer_deconv.pth").write_text("import _chainer_deconv_hook\n")
 
 
-SOURCES = Path("chainer_deconv/backends/native/src")
+PACKAGE = Path("chainer_deconv")
 
+
+class BuildCore(build_ext):
+    def build_extensions(self) -> None:
+        if self.compiler.compiler_type == "mingw32":
+            # GCC does not align the stack for AVX on Windows. Users have none of its libraries.
+            native_core.extra_compile_args += ["-Wa,-muse-unaligned-vector-move"]
+            native_core.extra_link_args += ["-static"]
+        super().build_extensions()
+
+
+def sources(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in PACKAGE.rglob(pattern))
+
+
+# One module holds the C++ of the CPU device and of every operator.
 native_core = Extension(
-    "chainer_deconv.backends.native._core",
-    sorted(map(str, SOURCES.glob("*.cpp"))),
-    depends=sorted(map(str, SOURCES.iterdir())),
+    "chainer_deconv.devices.cpu._core",
+    sources("*.cpp"),
+    include_dirs=[str(PACKAGE)],
+    depends=sources("*.hpp", "*.inc", "*.h"),
     extra_compile_args=[
         "-std=c++17",
         "-O3",
@@ -36,4 +53,6 @@ native_core = Extension(
     optional=True,  # Without a compiler, the numpy back end serves.
 )
 
-setup(cmdclass={"build_py": BuildWithStartupHook}, ext_modules=[native_core])
+setup(
+    cmdclass={"build_py": BuildWithStartupHook, "build_ext": BuildCore}, ext_modules=[native_core]
+)

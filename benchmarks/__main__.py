@@ -1,4 +1,4 @@
-"""Time deconvolution layers in chainer_deconv and its peers, and write a table and a chart."""
+"""Time layers in chainer_deconv and its peers, and write a table and a chart."""
 
 import argparse
 import dataclasses
@@ -19,12 +19,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--opencl", action="store_true", help="run ours through ops, on PyOpenCL's arrays")
     add("--by-rule", action="store_true", help="do not autotune ours; PyTorch still searches")
     add("--precision", nargs="+", choices=PRECISIONS, help="default: all on a GPU, else float32")
-    add(
-        "--layers",
-        nargs="+",
-        choices=[layer.name for layer in layers.listed(False)],
-        metavar="NAME",
-    )
+    add("--patched", action="store_true", help="ours is Chainer's own function, patched")
+    add("--list", choices=layers.LISTS, default="deconvolutions", help="default: %(default)s")
+    add("--layers", nargs="+", metavar="NAME", help="only these of the list")
     add("--sweep", type=int, metavar="COUNT", help="time random layers instead of the listed ones")
     add("--large", action="store_true", help="sweep only layers about as large as the listed ones")
     add("--tiny", action="store_true", help="time one tiny layer instead, for the overhead")
@@ -33,7 +30,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=list(CONTENDERS)[1:])
     add("--rounds", type=int, default=7, help="turns for each contender; the median counts")
     add("--out", type=Path, default=Path("build/benchmark"), help="the docs show docs/results")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    names = [layer.name for layer in layers.listed(arguments.list, False)]
+    if unknown := set(arguments.layers or ()) - set(names):
+        parser.error(f"--layers {' '.join(unknown)}: the list has {', '.join(names)}")
+    if arguments.opencl and (arguments.sweep or arguments.list != "deconvolutions"):
+        parser.error("--opencl takes only the list of deconvolutions")
+    return arguments
 
 
 def main() -> None:
@@ -43,7 +46,7 @@ def main() -> None:
     elif arguments.tiny:
         chosen = [layers.TINY]
     else:
-        chosen = layers.listed(arguments.gpu)
+        chosen = layers.listed(arguments.list, arguments.gpu)
         chosen = [layer for layer in chosen if layer.name in (arguments.layers or [layer.name])]
     chosen = [
         dataclasses.replace(each, batch=each.batch * arguments.batch_factor) for each in chosen
@@ -52,13 +55,16 @@ def main() -> None:
         flag: getattr(arguments, flag) for flag in ("opencl", "sweep", "large", "tiny")
     }
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
+    stem.append(arguments.list if arguments.list != "deconvolutions" else None)
     stem = "-".join(filter(None, [*stem, *filter(flags.get, flags)]))
     arguments.out.mkdir(parents=True, exist_ok=True)
     names, disagreements = [OURS, *arguments.peers], []
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):
         machine, records = (
-            Machine(arguments.gpu, precision, not arguments.by_rule, arguments.opencl),
+            Machine(
+                arguments.gpu, precision, not arguments.by_rule, arguments.opencl, arguments.patched
+            ),
             runs.setdefault(precision, []),
         )
         ceilings = machine.ceilings()

@@ -18,18 +18,27 @@ Call = Callable[[], Sequence[Any]]
 Tensors = Sequence[torch.Tensor]  # x, W, b and gy, channels-first
 
 
+@functools.lru_cache(maxsize=1)
+def _set_patched(is_patched: bool) -> None:
+    (chainer_deconv.patch if is_patched else chainer_deconv.unpatch)()
+
+
 def in_chainer(
-    function: Callable[..., Any], layer: Layer, tensors: Tensors, backward: bool, machine: Machine
+    library: Any, is_patched: bool, layer: Layer, tensors: Tensors, backward: bool, machine: Machine
 ) -> Call:
+    # Chainer's 2-D functions are the faster.
+    is_2d = library is chainer.functions and len(layer.size) == 2
+    function, options = getattr(library, f"{layer.op}_{'2d' if is_2d else 'nd'}"), layer.options
     *inputs, gy = map(machine.xp.from_dlpack, tensors)
     variables = [chainer.Variable(array) for array in inputs]
-    options = {"stride": tuple(layer.stride), "pad": tuple(layer.pad), "groups": layer.groups}
 
     def forward() -> Sequence[Any]:
+        _set_patched(is_patched)
         with chainer.no_backprop_mode():
             return [function(*variables, **options).array]
 
     def both() -> Sequence[Any]:
+        _set_patched(is_patched)
         y = function(*variables, **options)
         y.grad = gy
         y.backward()
@@ -43,11 +52,12 @@ def in_chainer(
 
 def in_ours(layer: Layer, tensors: Tensors, backward: bool, machine: Machine) -> Call:
     if machine.opencl is None:
-        return in_chainer(F.deconvolution_nd, layer, tensors, backward, machine)
+        library = chainer.functions if machine.patched else F
+        return in_chainer(library, machine.patched, layer, tensors, backward, machine)
     # Chainer has no such arrays. The bias's gradient is that of a filter on an input of ones.
     ones = torch.ones_like(tensors[3][:, :1])
     x, W, b, gy, ones = map(machine.send, (*tensors, ones))
-    options = {"stride": tuple(layer.stride), "pad": tuple(layer.pad), "groups": layer.groups}
+    options = layer.options
 
     def both() -> Sequence[Any]:
         return [
@@ -65,20 +75,20 @@ def in_pytorch(
 ) -> Call | None:
     if len(layer.size) > 3:
         return None
-    stride, pad = layer.stride, layer.pad
+    stride, pad, dilate = layer.stride, layer.pad, layer.dilate
     if channels_last:
         if len(stride) == 1:  # PyTorch has the format only for 2-D and 3-D.
             tensors = [each.unsqueeze(2) if each.ndim > 1 else each for each in tensors]
-            stride, pad = [1, *stride], [0, *pad]
+            stride, pad, dilate = [1, *stride], [0, *pad], [1, *dilate]
         form = torch.channels_last if len(stride) == 2 else torch.channels_last_3d
         tensors = [
             each.contiguous(memory_format=form) if each.ndim > 1 else each for each in tensors
         ]
     inputs = [tensor.detach().requires_grad_(backward) for tensor in tensors[:3]]
-    function = getattr(torch.nn.functional, f"conv_transpose{len(stride)}d")
+    function = getattr(torch.nn.functional, f"conv{'_transpose' * layer.upward}{len(stride)}d")
 
     def call() -> Sequence[Any]:
-        y = function(*inputs, stride, pad, groups=layer.groups)
+        y = function(*inputs, stride, pad, groups=layer.groups, dilation=dilate)
         return [y.detach(), *torch.autograd.grad(y, inputs, tensors[3])] if backward else [y]
 
     return call
@@ -93,8 +103,9 @@ def in_onnx_runtime(
 
     helper, (x, W, b, _) = onnx.helper, (tensor.numpy() for tensor in tensors)
     attributes = {"strides": layer.stride, "pads": layer.pad * 2, "group": layer.groups}
+    kind = "ConvTranspose" if layer.upward else "Conv"
     graph = helper.make_graph(
-        [helper.make_node("ConvTranspose", ["x", "W", "b"], ["y"], **attributes)],
+        [helper.make_node(kind, ["x", "W", "b"], ["y"], dilations=layer.dilate, **attributes)],
         "layer",
         [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
         [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, layer.shapes[3])],
@@ -113,11 +124,12 @@ CONTENDERS: dict[str, Callable[[Layer, Tensors, bool, Machine], Call | None]] = 
     PYTORCH: functools.partial(in_pytorch, False),
     "PyTorch channels-last": functools.partial(in_pytorch, True),
     "ONNX Runtime": in_onnx_runtime,
-    STOCK: functools.partial(in_chainer, chainer.functions.deconvolution_nd),
+    STOCK: functools.partial(in_chainer, chainer.functions, False),
 }
 
 
 def method(layer: Layer, tensors: Tensors, machine: Machine) -> str:
-    """What chainer_deconv says that it runs."""
-    inputs = map(machine.send, tensors[:3])
-    return chainer_deconv.explain(*inputs, layer.stride, layer.pad, groups=layer.groups)
+    """What chainer_deconv says that it runs. A convolution has the passes of its transpose."""
+    x, W, _, y = map(machine.send, tensors)
+    coarse, fine = (x, y) if layer.upward else (y, x)
+    return chainer_deconv.explain(coarse, W, outsize=fine.shape[2:], **layer.options)

@@ -1,7 +1,6 @@
 """The device under test: its clock, its memory and its ceilings."""
 
 import ctypes
-import gc
 import math
 import os
 import platform
@@ -15,14 +14,21 @@ import chainer
 import numpy as np
 import torch
 
-from chainer_deconv import arrays, config
-from chainer_deconv.backends import registry
+from chainer_deconv import devices
 
 PRECISIONS = {"float32": "float32", "tf32": "float32", "float16": "float16"}  # to the dtype
 
 
 class Machine:
-    def __init__(self, on_gpu: bool, precision: str, autotune: bool, opencl: bool = False) -> None:
+    def __init__(
+        self,
+        on_gpu: bool,
+        precision: str,
+        autotune: bool,
+        opencl: bool = False,
+        patched: bool = False,
+    ) -> None:
+        self.patched = patched  # whether ours is Chainer's own function, patched
         self.on_gpu, self.precision, self.dtype = on_gpu, precision, np.dtype(PRECISIONS[precision])
         self.xp = chainer.backends.cuda.cupy if on_gpu else np
         self.torch_device = "cuda" if on_gpu else "cpu"
@@ -31,8 +37,10 @@ class Machine:
         if opencl:
             import pyopencl.tools
 
-            devices = registry.load("opencl").devices
-            self.opencl = devices.queue_on(devices.find(config.opencl_device()))
+            from chainer_deconv.core.settings import Settings, opencl_device
+            from chainer_deconv.devices.opencl.device import serving
+
+            self.opencl = serving(devices.CPU, Settings(opencl_device=opencl_device())).queue
             self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(self.opencl))
         if on_gpu:
             # Its search for plans takes all that it can, and may never give it back.
@@ -46,7 +54,9 @@ class Machine:
         """As an array for our own contender."""
         if self.opencl is None:
             return self.xp.from_dlpack(tensor)
-        return arrays.module(self.opencl).to_device(self.opencl, tensor.cpu().numpy(), self.pool)
+        import pyopencl.array
+
+        return pyopencl.array.to_device(self.opencl, tensor.cpu().numpy(), self.pool)
 
     def tensor(self, result: Any) -> torch.Tensor:
         if hasattr(result, "queue"):
@@ -115,7 +125,6 @@ class Machine:
         return _resident("VmHWM") - before
 
     def release(self) -> None:
-        gc.collect()
         if self.opencl:
             self.pool.free_held()
         if self.on_gpu:

@@ -40,7 +40,7 @@ def summary(records: Records) -> list[list[str]]:
 
 
 def tables(records: Records, heading: str, least: int | None = None) -> str:
-    """reStructuredText, on every layer or on the `least` speed-ups over PyTorch."""
+    """reStructuredText. With `least`, only that many worst against PyTorch, and two against stock."""
     parts = [heading, rst_table(summary(records))]
     for mode in MODES:
         names = [n for n in CONTENDERS if any(n in r[mode]["seconds"] for r in records)]
@@ -48,7 +48,9 @@ def tables(records: Records, heading: str, least: int | None = None) -> str:
         by_speed_up = sorted(
             records, key=lambda r, mode=mode: speed_up(r[mode], PYTORCH) or math.inf
         )
-        for record in by_speed_up[:least] if least else records:
+        by_stock = sorted(records, key=lambda r, mode=mode: speed_up(r[mode], STOCK) or math.inf)
+        worst = {r["name"]: r for r in by_speed_up[:least] + by_stock[: 2 * (STOCK in names)]}
+        for record in worst.values() if least else records:
             result = record[mode]
             rows.append(
                 [

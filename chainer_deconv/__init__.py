@@ -1,12 +1,15 @@
 """Fast N-dimensional transposed convolution for Chainer."""
 
 import importlib
-import os
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from chainer_deconv import compat, config, ops
-from chainer_deconv.dispatch import using_backend
+from chainer_deconv import compat, ops
+from chainer_deconv.core import arguments, settings
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.engine import backends
+from chainer_deconv.engine.backends import using_backend
 from chainer_deconv.explanation import explain
 
 if TYPE_CHECKING:
@@ -54,13 +57,14 @@ def _convert_to_onnx(mapping: Any) -> None:
 
 def _patch_as_asked() -> None:
     try:
-        patching = _load("patching")
-    except ImportError as error:
+        _load("patching").patch()
+    except (ImportError, ArgumentError) as error:
         warnings.warn(f"Chainer is not patched: {error}", RuntimeWarning, stacklevel=1)
-    else:
-        patching.patch()
 
+
+# Pickles of version 0.1.0 name these modules.
+sys.modules[f"{__name__}.arguments"], sys.modules[f"{__name__}.dispatch"] = arguments, backends
 
 compat.install()
-if os.environ.get(config.PATCH_VARIABLE) == "1":
+if settings.asks_for_patch():
     compat.after_chainer(_patch_as_asked)

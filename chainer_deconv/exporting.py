@@ -8,8 +8,11 @@ import numpy as np
 from onnx import helper
 from onnx_chainer.onnx_helper import GraphBuilder
 
-from chainer_deconv.functions.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
-from chainer_deconv.geometry import Axis, Pass
+from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
+from chainer_deconv.operators.convolution.geometry import (
+    Axis,
+    Pass,
+)
 
 
 def install(mapping: ModuleType) -> None:
@@ -31,7 +34,7 @@ def _convert(request: Any) -> Any:
         else graph.op("Cast", [name], to=helper.np_dtype_to_tensor_dtype(dtype))
         for name, each in zip(request.input_names, inputs, strict=True)
     )
-    # A geometry forgets the stride of an axis of one cell, but a model may get other sizes.
+    # A geometry forgets the stride of an axis of one pixel, but a model may get other sizes.
     axes = [
         axis._replace(stride=stride)
         for axis, stride in zip(layer.geometry(inputs).axes, options.stride, strict=True)
@@ -45,7 +48,7 @@ def _convert(request: Any) -> Any:
     if layer.which is Pass.CONVOLUTION:
         operator, after = "Conv", _convolution_pads(layer, axes)
     else:
-        # output_padding must be less than the stride. Cells of zeros at the end of x reach further.
+        # output_padding must be less than the stride. Zeros at the end of x reach further.
         zeros = [max(-_trailing_pad(axis), 0) // axis.stride for axis in axes]
         x = _extended(graph, request, x, zeros) if any(zeros) else x
         ends = [_trailing_pad(axis) + n * axis.stride for axis, n in zip(axes, zeros, strict=True)]

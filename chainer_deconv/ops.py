@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from chainer_deconv import arrays, dispatch
-from chainer_deconv.arguments import (
-    ArgumentError,
+from chainer_deconv import devices
+from chainer_deconv.core.arguments import (
     Outsize,
     Pad,
     PerAxis,
@@ -14,8 +13,10 @@ from chainer_deconv.arguments import (
     parse_options,
     per_axis,
 )
-from chainer_deconv.arrays import Array
-from chainer_deconv.geometry import (
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.operators.convolution import run
+from chainer_deconv.operators.convolution.geometry import (
     Pass,
     convolution_geometry,
     deconvolution_geometry,
@@ -49,13 +50,11 @@ def deconvolution(
     >>> ops.deconvolution(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), stride=2)
     array([[[ 1.,  2., 13., 20., 30.]]])
     """
-    arrays.check(x=x, W=W, b=b)
+    devices.check(x=x, W=W, b=b)
     ndim = spatial_axes(x.shape)
     options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
     geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
-    return dispatch.run(
-        Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)
-    )
+    return run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope))
 
 
 def convolution(
@@ -80,13 +79,11 @@ def convolution(
     >>> ops.convolution(np.array([[[-5.0, 5.0]]]), np.ones((1, 1, 1)), activation="leaky_relu")
     array([[[-1.,  5.]]])
     """
-    arrays.check(x=x, W=W, b=b)
+    devices.check(x=x, W=W, b=b)
     options = parse_options(spatial_axes(x.shape), stride, pad, None, dilate, groups)
     b_shape = None if b is None else b.shape
     geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
-    return dispatch.run(
-        Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)
-    )
+    return run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope))
 
 
 def filter_gradient(
@@ -117,7 +114,7 @@ def filter_gradient(
     >>> ops.filter_gradient(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), ksize=2)
     array([[[21., 32.]]])
     """
-    arrays.check(x=x, gy=gy)
+    devices.check(x=x, gy=gy)
     dtype = x.dtype if dtype is None else np.dtype(dtype)
     if dtype.kind != "f":
         raise ArgumentError(f"dtype={dtype}: must be a floating-point type")
@@ -125,4 +122,4 @@ def filter_gradient(
     options = parse_options(ndim, stride, pad, None, dilate, groups)
     kernel = per_axis("ksize", ksize, ndim, least=1)
     geometry = filter_geometry(x.shape, gy.shape, kernel, options)
-    return dispatch.run(Pass.FILTER_GRADIENT, geometry, dtype, x, gy)
+    return run(Pass.FILTER_GRADIENT, geometry, dtype, x, gy)

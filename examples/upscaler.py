@@ -12,7 +12,7 @@ from tqdm import trange
 
 import chainer_deconv.links as L
 
-BORDER = 2  # of context that the network uses up, in input cells on each side
+BORDER = 2  # of context that the network uses up, in input pixels on each side
 
 
 class Upscaler(chainer.Chain):
@@ -48,14 +48,14 @@ def parse_arguments(description: str | None, steps: int, picture: str) -> argpar
 
 
 def shrink(data: np.ndarray) -> np.ndarray:
-    """Halve (channels, cells...) by averaging."""
+    """Halve (channels, pixels...) by averaging."""
     return skimage.transform.downscale_local_mean(data, (1, *[2] * (data.ndim - 1))).astype("f")
 
 
 def train(
     examples: Sequence[np.ndarray], patch: int, batch: int, width: int, steps: int, gpu: int
 ) -> Upscaler:
-    """Fit a network to random patches of the (channels, cells...) examples."""
+    """Fit a network to random patches of the (channels, pixels...) examples."""
     np.random.seed(0)
     random, ndim = np.random.default_rng(0), examples[0].ndim - 1
     chainer.config.autotune = True
@@ -75,7 +75,7 @@ def train(
         large = np.stack([draw() for _ in range(batch)])
         small = shrink(large.reshape(-1, *large.shape[2:]))
         small = small.reshape(batch, -1, *small.shape[1:])
-        # The outermost cells lack a neighbour, so they do not count.
+        # The outermost pixels lack a neighbour, so they do not count.
         restored = _trim(model(model.device.send(small)), 1, ndim)
         wanted = model.device.send(_trim(large, 1 + 2 * BORDER, ndim).copy())
         loss = chainer.functions.mean_absolute_error(restored, wanted)
@@ -119,5 +119,5 @@ def save_side_by_side(panels: dict[str, np.ndarray], zoom: int, path: Path) -> N
     print("saved", path)
 
 
-def _trim(data: np.ndarray, cells: int, ndim: int) -> np.ndarray:
-    return data[(..., *[slice(cells, -cells)] * ndim)]
+def _trim(data: np.ndarray, pixels: int, ndim: int) -> np.ndarray:
+    return data[(..., *[slice(pixels, -pixels)] * ndim)]

@@ -90,13 +90,13 @@ def project(model: Network, patch: np.ndarray, layer: int, channel: int) -> list
     """The pixels under a channel's strongest activation, and what that makes of them."""
     activations, way_back = model.features(centred(patch[None]))[layer]
     own = activations.array[0, channel]
-    cell, h = np.unravel_index(own.argmax(), own.shape), np.zeros_like(activations.array)
-    h[(0, channel, *cell)] = 1
+    pixel, h = np.unravel_index(own.argmax(), own.shape), np.zeros_like(activations.array)
+    h[(0, channel, *pixel)] = 1
     for undo in way_back:
         h = undo(h)
     projection = h.array[0] / (2 * abs(h.array).max() or 1) + 0.5
     side = (7, 27, 75)[layer]  # of the receptive field
-    centre = np.array(cell) * (2, 8, 16)[layer] + (0, 2, 26)[layer]
+    centre = np.array(pixel) * (2, 8, 16)[layer] + (0, 2, 26)[layer]
     top, left = np.clip(centre - side // 2, 0, SIDE - side)
     return [each[:, top : top + side, left : left + side] for each in (patch, projection)]
 

@@ -73,7 +73,7 @@ def test_sdist_without_a_compiler(dist, run):
     run("pip", "install", *dist.glob("*.tar.gz"), CC="no-compiler", CXX="no-compiler")
     assert run("python", "-c", USE_OPS) == "4.0\n"
     report = run("chainer-deconv", "doctor")
-    assert re.search(r"native +not working: .*not compiled.*install a C\+\+17 compiler", report)
+    assert re.search(r"native +not installed: .*not compiled.*install a C\+\+17 compiler", report)
     assert re.search("numpy +working", report)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -133,6 +134,7 @@ def main() -> None:
     errors = [["difference from stock", "loss or output", "gradients", "with equal gates (flips)"]]
     for title in arguments.models:
         model = MODELS[title]
+        gc.collect()  # The last model and its optimiser refer to each other.
         machine.release()
         expected, differences = agreement(model, machine)
         record = measure(model, machine, arguments.rounds, expected)

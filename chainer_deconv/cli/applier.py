@@ -10,17 +10,25 @@ from typing import Any
 
 import numpy as np
 
-from chainer_deconv import arrays, config, ops
-from chainer_deconv.arguments import ArgumentError, parse_options
-from chainer_deconv.arrays import Array
-from chainer_deconv.backends import registry
-from chainer_deconv.backends.base import Refusal
+from chainer_deconv import ops
 from chainer_deconv.cli import archives
 from chainer_deconv.cli.archives import Archive, Header
-from chainer_deconv.dispatch import using_backend
-from chainer_deconv.geometry import Pass, Shape, deconvolution_geometry, spatial_axes
-
-TOLERANCE = {2: 5e-3, 4: 1e-4}  # by item size, as a share of the largest value; else 1e-10
+from chainer_deconv.core import settings
+from chainer_deconv.core.arguments import (
+    parse_options,
+)
+from chainer_deconv.core.dtypes import Array, tolerance
+from chainer_deconv.core.errors import ArgumentError, Refusal
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import CPU, Device, gpu
+from chainer_deconv.devices.cuda.device import count as count_gpus
+from chainer_deconv.engine import backends
+from chainer_deconv.engine.backends import using_backend
+from chainer_deconv.operators.convolution.geometry import (
+    Role,
+    deconvolution_geometry,
+    spatial_axes,
+)
 
 _KEYS, _PICTURE_KEYS = ["x", "W"], ["feature", "kernel"]
 
@@ -35,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in "stride", "pad", "dilate", "outsize":
         add(f"--{name}", metavar="N[,N...]", help=sizes + "; or same" * (name == "pad"))
     add("--groups", metavar="N")
-    add("--backend", help=", ".join(registry.BACKENDS))
+    add("--backend", help=", ".join(backends.BACKENDS))
     add("--device", help="the index of a GPU; for opencl, a device's index or a part of its name")
     add("--check", action="store_true", help="compare with NumPy in float64; fail if they differ")
 
@@ -46,7 +54,7 @@ def apply(
     """Run a deconvolution on the arrays of an .npz file."""
     try:
         options = {name: _numbers(name, text) for name, text in sizes.items() if text is not None}
-        _apply(source, target, backend or config.backend(), device, check, options)
+        _apply(source, target, backend or settings.backend(), device, check, options)
     except (ArgumentError, Refusal, MemoryError) as error:
         print("error:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 1
@@ -56,7 +64,7 @@ def apply(
 def _apply(
     source: Path, target: Path, backend: str | None, device: str | None, check: bool, options: Any
 ) -> None:
-    gpu = _cuda_device(backend, device)
+    home = _home(backend, device)
     with Archive(source) as archive:
         archives.check_target(target, source)
         keys = _keys_in(archive)
@@ -65,13 +73,12 @@ def _apply(
         shapes = _from_picture(headers, options) if is_picture else [h.shape for h in headers]
         x, W, b = shapes[0], shapes[1], shapes[2] if shapes[2:] else None
         geometry = deconvolution_geometry(x, W, b, parse_options(spatial_axes(x), **options))
-        _check_memory(headers, geometry.shape(Pass.DECONVOLUTION), check)
+        _check_memory(headers, geometry.shape(Role.FINE), check)
         inputs = [archive.load(key) for key in keys]
     if is_picture:
         inputs = [np.moveaxis(inputs[0], -1, 0)[None], inputs[1].swapaxes(0, 1)]
-    with using_backend(backend, device if gpu == arrays.CPU else None), arrays.on_device(gpu):
-        y = ops.deconvolution(*map(arrays.module(gpu).asarray, inputs), **options)
-        y = y if gpu == arrays.CPU else y.get()
+    with using_backend(backend, device if backend == "opencl" else None), home.current():
+        y = home.to_host(ops.deconvolution(*map(home.xp.asarray, inputs), **options))
     if check:
         _compare(y, inputs, options)
     key, y = ("output", np.moveaxis(y[0], 0, -1)) if is_picture else ("y", y)
@@ -90,19 +97,19 @@ def _numbers(name: str, text: str) -> Any:
     return numbers if len(numbers) > 1 else numbers[0]
 
 
-def _cuda_device(backend: str | None, device: str | None) -> int:
-    """The GPU that the arrays must go to, or CPU."""
+def _home(backend: str | None, device: str | None) -> Device:
+    """Where the arrays must go."""
     if backend is not None:
-        registry.check_name("backend", backend)
-        registry.load(backend)
-    if backend is None or registry.BACKENDS[backend].serves != "cupy":
+        backends.check_name("backend", backend)
+        backends.require(backend)
+    if backend is None or backends.BACKENDS[backend].home is CPU:
         if device is not None and backend != "opencl":
             raise ArgumentError(f"--device {device!r}: needs --backend opencl, cupy or cudnn")
-        return arrays.CPU
-    count = arrays.module(0).cuda.runtime.getDeviceCount()
+        return CPU
+    count = count_gpus()
     if device not in (None, *map(str, range(count))):
         raise ArgumentError(f"--device {device!r}: must be a GPU's index, from 0 to {count - 1}")
-    return int(device or 0)
+    return gpu(int(device or 0))
 
 
 def _keys_in(archive: Archive) -> list[str]:
@@ -143,7 +150,7 @@ def _check_memory(headers: list[Header], y: Shape, check: bool) -> None:
 
 
 def _free_memory() -> int:
-    limits = [arrays.HOST_MEMORY]
+    limits = [CPU.memory_bytes]
     for path, pattern, unit in (
         ("/proc/meminfo", r"MemAvailable: *(\d+)", 1024),
         ("/sys/fs/cgroup/memory.max", r"(\d+)", 1),
@@ -161,7 +168,7 @@ def _compare(y: Array, inputs: list[Array], options: Any) -> None:
         peak = np.max(np.abs(expected), initial=0, where=~beyond)
         expected -= y
         error = np.max(np.abs(expected, out=expected), initial=0, where=~beyond) / (peak or 1)
-    limit = TOLERANCE.get(y.itemsize, 1e-10)
+    limit = tolerance([y.dtype])
     verdict = f"the error is {error:.2g} of the largest value, and the limit is {limit:g}"
     if not error <= limit:
         raise Refusal(f"the check failed, so nothing is written: {verdict}")

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainer_deconv.arguments import ArgumentError
-from chainer_deconv.arrays import Array, Dtype
-from chainer_deconv.geometry import Shape
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.core.integers import Shape
 
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 

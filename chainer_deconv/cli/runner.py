@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from chainer_deconv import compat, config
+from chainer_deconv import compat
+from chainer_deconv.core import settings
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -17,7 +18,7 @@ def run(arguments: Sequence[str]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     # Python itself runs the program, and worker processes inherit the variable.
-    variables = {**os.environ, config.PATCH_VARIABLE: "1"}
+    variables = {**os.environ, settings.PATCH_VARIABLE: ",".join(settings.patch_request()) or "1"}
     variables.pop("CHAINER_DECONV_HOOK", None)
     if "_chainer_deconv_hook" not in sys.modules:
         folders = str(Path(__file__).with_name("startup")), variables.get("PYTHONPATH")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv import config
 from chainer_deconv.compat.repairs import after, around, try_import
+from chainer_deconv.devices.cpu import cores
 
 
 @around("chainer.functions.connection.deconvolution_2d:Deconvolution2DFunction._set_cover_all")
@@ -15,9 +15,9 @@ def take_shapes_of_variables(stock: Callable[..., Any], node: Any, *given: Any) 
     return stock(node, *(getattr(each, "shape", each) for each in given))
 
 
-@after("chainermn")
-def share_cores_among_ranks(chainermn: ModuleType) -> None:
+@after("chainermn.communicators.communicator_base")
+def share_cores_among_ranks(module: ModuleType) -> None:
     """NumPy's BLAS would start a thread for every core in every rank."""
     is_chosen = any(os.environ.get(f"{name}_NUM_THREADS") for name in ("OMP", "OPENBLAS", "MKL"))
-    if config.local_ranks() > 1 and not is_chosen and (pools := try_import("threadpoolctl")):
-        pools.threadpool_limits(config.allowed_cores())
+    if cores.local_ranks()[0] > 1 and not is_chosen and (pools := try_import("threadpoolctl")):
+        pools.threadpool_limits(cores.allowed_cores())

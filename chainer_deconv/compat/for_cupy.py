@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv import config
-from chainer_deconv.arguments import integer
 from chainer_deconv.compat.repairs import after, around, wrap
+from chainer_deconv.core import settings
+from chainer_deconv.core.arguments import integer
 
 _FLOAT16_HEADER = "#include <cupy/float16.cuh>\n"
 # CuPy's own takes no float, which is what a product of two float16 is.
@@ -29,8 +29,8 @@ __device__ float16 atomicAdd(float16* sum, float term) {
 def keep_workspace_limit(stock: Callable[..., Any], size: Any = ...) -> Any:
     """Without CuPy's cuDNN, Chainer forgets the limit that it is given."""
     if size is ...:
-        return stock() if config.workspace_limit is None else config.workspace_limit
-    config.workspace_limit = integer("size", size, least=0)
+        return stock() if settings.workspace_limit is None else settings.workspace_limit
+    settings.workspace_limit = integer("size", size, least=0)
     return stock(size)
 
 

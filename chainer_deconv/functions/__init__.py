@@ -1,5 +1,7 @@
 """Chainer functions: variables in, variables out."""
 
+import sys
+
 from chainer_deconv import compat
 
 compat.require_chainer()
@@ -15,6 +17,9 @@ from chainer_deconv.functions.deconvolution import (
 from chainer_deconv.functions.local import local_convolution_nd, local_deconvolution_nd
 from chainer_deconv.functions.normalization import response_normalization_nd
 from chainer_deconv.functions.pooling import max_pooling_with_switches_nd, max_unpooling_nd
+from chainer_deconv.graph import checks
+
+sys.modules[f"{__name__}.checks"] = checks  # Pickles of version 0.1.0 name it.
 
 __all__ = [
     "DeconvolutionND",

@@ -4,11 +4,21 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.arguments import Pad, PerAxis, parse_options
-from chainer_deconv.functions.checks import as_invalid_type, check_inputs, count_axes
-from chainer_deconv.functions.gradients import PassNode
-from chainer_deconv.functions.recognition import Layer
-from chainer_deconv.geometry import Pass
+from chainer_deconv.core.arguments import (
+    Pad,
+    PerAxis,
+    parse_options,
+)
+from chainer_deconv.graph.checks import (
+    as_invalid_type,
+    check_inputs,
+    count_axes,
+)
+from chainer_deconv.graph.gradients import PassNode
+from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.operators.convolution.geometry import (
+    Pass,
+)
 
 
 def convolution_nd(

@@ -6,14 +6,32 @@ from typing import Any
 import chainer
 from chainer.utils import type_check
 
-from chainer_deconv import dispatch, ops
-from chainer_deconv.arguments import ArgumentError, Outsize, Pad, PerAxis, parse_options
-from chainer_deconv.arrays import Array, check_dtype
-from chainer_deconv.functions.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
-from chainer_deconv.functions.gradients import Variables, gradients
-from chainer_deconv.functions.quick import QuickNode, arrays_if_no_graph, result_of
-from chainer_deconv.functions.recognition import Layer
-from chainer_deconv.geometry import Axis, Geometry, Pass, Shape, deconvolution_geometry
+from chainer_deconv import ops
+from chainer_deconv.core.arguments import (
+    Outsize,
+    Pad,
+    PerAxis,
+    parse_options,
+)
+from chainer_deconv.core.dtypes import Array, check_dtype
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.graph.checks import (
+    INPUT_NAMES,
+    as_invalid_type,
+    check_inputs,
+    count_axes,
+)
+from chainer_deconv.graph.gradients import Variables, gradients
+from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
+from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.operators import convolution
+from chainer_deconv.operators.convolution.geometry import (
+    Axis,
+    Geometry,
+    Pass,
+    deconvolution_geometry,
+)
 
 
 class DeconvolutionND(chainer.Function):
@@ -71,7 +89,7 @@ class DeconvolutionND(chainer.Function):
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         """Compute ``(y,)`` from the arrays ``(x, W)`` or ``(x, W, b)``."""
         geometry = self._geometry(*[array.shape for array in inputs])
-        return (dispatch.run(Pass.DECONVOLUTION, geometry, inputs[0].dtype, *inputs),)
+        return (convolution.run(Pass.DECONVOLUTION, geometry, inputs[0].dtype, *inputs),)
 
     def backward(self, inputs: Sequence[Array], grad_outputs: Sequence[Array]) -> tuple[Array, ...]:
         """Compute an array of gradients for each input array, given ``(gy,)``."""
@@ -150,7 +168,7 @@ def deconvolution_nd(
 ) -> chainer.Variable:
     """N-dimensional transposed convolution, for 0 to 10 spatial axes.
 
-    Each input cell adds its multiple of the kernel, not flipped, to the output. On each axis, an
+    Each input pixel adds its multiple of the kernel, not flipped, to the output. On each axis, an
     input of size ``d`` and a kernel of size ``k`` give an output of size::
 
         stride * (d - 1) + dilate * (k - 1) + 1 - pad_before - pad_after + output_padding
@@ -161,14 +179,14 @@ def deconvolution_nd(
         x: The input, ``(n, c_in, d...)``: a variable, or a NumPy or CuPy array, of any float type.
         W: The filters, ``(c_in, c_out / groups, k...)``.
         b: The bias, ``(c_out,)``, or ``None``.
-        stride: The distance in the output between neighbouring input cells.
-        pad: The cells to cut from both ends of the output. An axis may have a ``(before, after)``
+        stride: The distance in the output between neighbouring input pixels.
+        pad: The pixels to cut from both ends of the output. An axis may have a ``(before, after)``
             pair instead. ``"valid"`` is 0, and ``"same"`` makes the output ``d * stride`` long.
         outsize: The output's size, within ``stride - 1`` of the formula's. The end is cropped or
             extended. ``None``, for an axis or for all, keeps the formula's size.
-        dilate: The distance in the output between neighbouring kernel cells.
+        dilate: The distance in the output between neighbouring kernel pixels.
         groups: Split the channels into this many independent groups.
-        output_padding: Cells to add at the end, fewer than ``max(stride, dilate)``, as in PyTorch.
+        output_padding: Pixels to add at the end, fewer than ``max(stride, dilate)``, as in PyTorch.
             Give either this or ``outsize``.
 
     Returns:

@@ -5,22 +5,24 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.arguments import ArgumentError, Outsize, Pad, PerAxis, parse_options
-from chainer_deconv.arrays import Array, Dtype
-from chainer_deconv.backends import unshared
-from chainer_deconv.functions.checks import as_invalid_type, check_inputs, count_axes
-from chainer_deconv.functions.gradients import PassNode
-from chainer_deconv.geometry import Geometry, Pass, convolution_geometry, deconvolution_geometry
-
-
-class LocalNode(PassNode):
-    @staticmethod
-    def run(which: Pass, geometry: Geometry, dtype: Dtype, /, *inputs: Array) -> Array:
-        return unshared.run(which, geometry, dtype, *inputs)
-
-    @property
-    def label(self) -> str:
-        return "Local" + super().label
+from chainer_deconv.core.arguments import (
+    Outsize,
+    Pad,
+    PerAxis,
+    parse_options,
+)
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.graph.checks import (
+    as_invalid_type,
+    check_inputs,
+    count_axes,
+)
+from chainer_deconv.graph.gradients import LocalNode
+from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.operators import unshared
+from chainer_deconv.operators.convolution.geometry import (
+    Pass,
+)
 
 
 def local_convolution_nd(
@@ -78,12 +80,9 @@ def _apply(
             raise ArgumentError(
                 f"W has shape {W.shape}: must be {layout}, for x of shape {x.shape}"
             )
-        shapes = x.shape, (W.shape[0], *W.shape[ndim + 1 :]), None, options
-        geometry = (
-            deconvolution_geometry(*shapes) if is_upward else convolution_geometry(*shapes, False)
-        )
+        geometry = Layer(which, options).geometry_of(x.shape, (W.shape[0], *W.shape[ndim + 1 :]))
         _check_shape("W", W, [unshared.filter_shape(geometry)], "a filter for each position")
-        sample = geometry.shape(which)[1:]
+        sample = geometry.shape(which.result)[1:]
         if b is not None:
             _check_shape("b", b, [sample, sample[:1]], "a value for each output or channel")
     (y,) = LocalNode(which, geometry, x.dtype).apply((x, W))

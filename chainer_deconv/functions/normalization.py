@@ -4,18 +4,27 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.arguments import PerAxis, finite, per_axis
-from chainer_deconv.backends.base import sum_dtype
-from chainer_deconv.functions.checks import array_of, as_invalid_type, check_arrays, count_axes
+from chainer_deconv.core.arguments import (
+    PerAxis,
+    finite,
+    per_axis,
+)
+from chainer_deconv.core.dtypes import sum_dtype
 from chainer_deconv.functions.convolution import convolution_nd
+from chainer_deconv.graph.checks import (
+    array_of,
+    as_invalid_type,
+    check_arrays,
+    count_axes,
+)
 
 
 def response_normalization_nd(
     x: Any, size: PerAxis, scale: float, power: float
 ) -> chainer.Variable:
-    """Damp each cell by its neighbours in the same channel: ``x * (1 + scale * S) ** -power``.
+    """Damp each pixel by its neighbours in the same channel: ``x * (1 + scale * S) ** -power``.
 
-    ``S`` is the sum of ``x ** 2`` over a window that starts ``size // 2`` before the cell, and is
+    ``S`` is the sum of ``x ** 2`` over a window that starts ``size // 2`` before the pixel, and is
     clipped at the edges.
 
     Args:

@@ -5,8 +5,7 @@ from typing import Any
 import chainer
 from chainer.link_hooks import SpectralNormalization
 
-from chainer_deconv.arguments import (
-    ArgumentError,
+from chainer_deconv.core.arguments import (
     Outsize,
     Pad,
     PerAxis,
@@ -14,9 +13,14 @@ from chainer_deconv.arguments import (
     parse_options,
     per_axis,
 )
+from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.functions import deconvolution_2d, deconvolution_nd
-from chainer_deconv.functions.checks import count_axes
-from chainer_deconv.geometry import check_groups
+from chainer_deconv.graph.checks import (
+    count_axes,
+)
+from chainer_deconv.operators.convolution.geometry import (
+    check_groups,
+)
 
 
 class DeconvolutionND(chainer.links.DeconvolutionND):

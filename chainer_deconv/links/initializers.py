@@ -5,8 +5,8 @@ import functools
 import chainer
 import numpy as np
 
-from chainer_deconv.arguments import ArgumentError
-from chainer_deconv.arrays import Array
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import ArgumentError
 
 
 class Bilinear(chainer.Initializer):

@@ -5,11 +5,23 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.arguments import Outsize, Pad, PerAxis, integer, parse_options, per_axis
-from chainer_deconv.backends.unshared import filter_shape
+from chainer_deconv.core.arguments import (
+    Outsize,
+    Pad,
+    PerAxis,
+    integer,
+    parse_options,
+    per_axis,
+)
 from chainer_deconv.functions import local_convolution_nd, local_deconvolution_nd
-from chainer_deconv.functions.checks import count_axes
-from chainer_deconv.geometry import Pass, convolution_geometry, deconvolution_geometry
+from chainer_deconv.graph.checks import (
+    count_axes,
+)
+from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.operators.convolution.geometry import (
+    Pass,
+)
+from chainer_deconv.operators.unshared import filter_shape
 
 
 class _Local(chainer.Link):
@@ -46,17 +58,14 @@ class _Local(chainer.Link):
         ndim, channels = len(self.ksize), integer("in_channels", in_channels, least=0)
         x = (1, channels, *per_axis("in_size", in_size, ndim, least=1))
         options = parse_options(ndim, self.stride, self.pad, self.outsize)
-        if self._which is Pass.DECONVOLUTION:
-            shared = (channels, self.out_channels, *self.ksize)
-            geometry = deconvolution_geometry(x, shared, None, options)
-        else:
-            shared = (self.out_channels, channels, *self.ksize)
-            geometry = convolution_geometry(x, shared, None, options, False)
+        is_upward = self._which is Pass.DECONVOLUTION
+        shared = (*(channels, self.out_channels)[:: 1 if is_upward else -1], *self.ksize)
+        geometry = Layer(self._which, options).geometry_of(x, shared)
         if self._has_default_weights:  # Chainer's default would count the positions as inputs.
             self.W.initializer = chainer.initializers.Normal(max(math.prod(shared[1:]), 1) ** -0.5)
         self.W.initialize(filter_shape(geometry))
         if self.b is not None:
-            self.b.initialize(geometry.shape(self._which)[1:])
+            self.b.initialize(geometry.shape(self._which.result)[1:])
 
     def forward(self, x: Any) -> chainer.Variable:
         """Apply the layer."""

@@ -1,60 +1,99 @@
-"""Replace methods of Chainer's graph nodes, and put them back.
-
-The nodes keep their classes and attributes, so whatever looks at a graph sees no change. Each
-replacement returns None for a call that it leaves to Chainer's method.
-"""
+"""Replace methods of Chainer's graph nodes, family by family, and put them back."""
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_deconv import compat
-from chainer_deconv.patching import convolutions, neighbours
+from chainer_deconv.core import settings
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.patching import activation, convolution, normalization
+from chainer_deconv.patching.table import decline
 
-_Method = Callable[..., Any]
+Families = str | Iterable[str] | None
 
-_replaced: dict[tuple[type, str], _Method] = {}
+FAMILIES = {
+    "convolution": convolution.ROWS,
+    "normalization": normalization.ROWS,
+    "activation": activation.ROWS,
+}
+
+_patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it
 
 
-def patch() -> contextlib.AbstractContextManager[Any]:
-    """Run Chainer's own convolution and deconvolution layers on this package's kernels.
+def patch(only: Families = None, skip: Families = None) -> contextlib.AbstractContextManager[Any]:
+    """Run Chainer's own layers on this package's kernels.
 
-    It holds for all threads, and also for models made and names imported before the call. Calling
-    it again does nothing. :doc:`existing-models` says what it covers.
+    It holds for all threads, and also for models made and names imported before the call.
+    :doc:`existing-models` lists the families of layers. Without arguments, it patches those that
+    ``CHAINER_DECONV_PATCH`` names, or else all. Any other family goes back to Chainer.
+
+    Args:
+        only: The name of a family, or several names. No other is patched.
+        skip: Likewise, the families to leave to Chainer.
 
     Returns:
         A context manager that, if you use it, restores the state before this call.
 
     >>> import chainer
     >>> layer = chainer.links.Deconvolution2D(8, 4, ksize=4, stride=2, pad=1)
-    >>> with chainer_deconv.patch():
+    >>> with chainer_deconv.patch(skip="activation"):
     ...     layer(np.ones((1, 8, 5, 5), "f")).shape
     (1, 4, 10, 10)
     """
     compat.require_chainer()
-    if _replaced:
-        return contextlib.nullcontext()
-    for methods in convolutions.METHODS, neighbours.METHODS:
-        for (kind, name), ours in methods.items():
-            _replace(kind, name, ours)
+    wanted = _requested() if only is None and skip is None else _chosen(only, skip)
     undo = contextlib.ExitStack()
-    undo.callback(unpatch)
+    undo.callback(_switch_to, set(_patched))
+    _switch_to(wanted)
     return undo
 
 
 def unpatch() -> None:
     """Undo :func:`patch`. Graphs that were built in the meantime stay usable."""
-    while _replaced:
-        (kind, name), stock = _replaced.popitem()
-        setattr(kind, name, stock)
+    _switch_to(set())
 
 
-def _replace(kind: type, name: str, ours: _Method) -> None:
-    stock = _replaced[kind, name] = getattr(kind, name)
+def _chosen(only: Families, skip: Families) -> set[str]:
+    return _names("only", FAMILIES if only is None else only) - _names("skip", skip or ())
 
+
+def _requested() -> set[str]:
+    """The variable lists families, with commas. A minus sign before a name skips that one."""
+    words = settings.patch_request()
+    kept = [word for word in words if not word.startswith("-")]
+    skipped = [word[1:] for word in words if word.startswith("-")]
+    return _names(settings.PATCH_VARIABLE, kept or FAMILIES) - _names(
+        settings.PATCH_VARIABLE, skipped
+    )
+
+
+def _names(argument: str, given: Any) -> set[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str) or name not in FAMILIES:
+            raise ArgumentError(f"{argument} has {name!r}: the families are {', '.join(FAMILIES)}")
+    return set(names)
+
+
+def _switch_to(families: set[str]) -> None:
+    for family in _patched.keys() - families:
+        _patched.pop(family).close()
+    for family in families - _patched.keys():
+        undo = _patched[family] = contextlib.ExitStack()
+        for kind, methods, replacement in FAMILIES[family]:
+            for name in methods:
+                undo.callback(setattr, kind, name, getattr(kind, name))
+                setattr(kind, name, _before(getattr(kind, name), replacement))
+
+
+def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def method(node: Any, *arguments: Any, **named: Any) -> Any:
-        return (None if named else ours(node, *arguments)) or stock(node, *arguments, **named)
+        result = (
+            decline(node, "it is called with keywords") if named else replacement(node, *arguments)
+        )
+        return stock(node, *arguments, **named) if result is NotImplemented else result
 
-    setattr(kind, name, method)
+    return method

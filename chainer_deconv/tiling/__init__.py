@@ -11,14 +11,35 @@ import chainer
 import numpy as np
 from tqdm import tqdm
 
-from chainer_deconv import arrays
-from chainer_deconv.arguments import ArgumentError, PerAxis, per_axis
-from chainer_deconv.arrays import Array
-from chainer_deconv.geometry import Shape
+from chainer_deconv.core.arguments import Options as Options
+from chainer_deconv.core.arguments import Outsize as Outsize
+from chainer_deconv.core.arguments import Pad as Pad
+from chainer_deconv.core.arguments import (
+    PerAxis,
+    per_axis,
+)
+from chainer_deconv.core.arguments import finite as finite
+from chainer_deconv.core.arguments import integer as integer
+from chainer_deconv.core.arguments import parse_options as parse_options
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.dtypes import check_dtype as check_dtype
+from chainer_deconv.core.dtypes import sum_dtype as sum_dtype
+from chainer_deconv.core.dtypes import tolerance as tolerance
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.core.errors import Refusal as Refusal
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.core.integers import ceil_div as ceil_div
+from chainer_deconv.devices import device_of, find_device
+from chainer_deconv.graph.checks import INPUT_NAMES as INPUT_NAMES
+from chainer_deconv.graph.checks import array_of
+from chainer_deconv.graph.checks import as_invalid_type as as_invalid_type
+from chainer_deconv.graph.checks import check_arrays as check_arrays
+from chainer_deconv.graph.checks import check_inputs as check_inputs
+from chainer_deconv.graph.checks import count_axes as count_axes
 from chainer_deconv.tiling.tracing import analyse
 from chainer_deconv.tiling.tracks import Cut, cuts
 
-_TILE_CELLS = 1 << 18  # by default
+_TILE_PIXELS = 1 << 18  # by default
 
 
 def tiled(
@@ -39,11 +60,11 @@ def tiled(
         model: A link, or a function, from one variable to one. A link may be on another device
             than ``x``.
         x: The input, ``(n, channels, d...)``. It may be a memory map.
-        tile: The size of a tile in input cells, before its overlap is added. The default is 512 in
-            2-D, 64 in 3-D, and as many cells in 1-D.
+        tile: The size of a tile in input pixels, before its overlap is added. The default is 512 in
+            2-D, 64 in 3-D, and as many pixels in 1-D.
         out: An array or memory map for the result. By default it is made on the device of ``x``.
-        progress: Show a progress bar, with input cells per second.
-        halo: The input cells that a tile needs on each side, instead of what the graph says. With
+        progress: Show a progress bar, with input pixels per second.
+        halo: The input pixels that a tile needs on each side, instead of what the graph says. With
             it, functions that the graph does not explain are taken to be local.
 
     Returns:
@@ -54,10 +75,10 @@ def tiled(
     >>> np.allclose(chainer_deconv.tiled(model, x, tile=32), model(x).array, atol=1e-5)
     True
     """
-    x = x.array if isinstance(x, chainer.Variable) else x
+    x = array_of(x)
     _check_input(x)
     ndim = x.ndim - 2
-    sizes = per_axis("tile", round(_TILE_CELLS ** (1 / ndim)) if tile is None else tile, ndim, 1)
+    sizes = per_axis("tile", round(_TILE_PIXELS ** (1 / ndim)) if tile is None else tile, ndim, 1)
     halos = None if halo is None else per_axis("halo", halo, ndim, least=0)
     home = chainer.backend.get_device_from_array(x)
     device = model.device if isinstance(model, chainer.Link) else home
@@ -102,24 +123,24 @@ def _plan(
         length, least = shape[track.source], trace.probe[track.source]
         track = track.resized(length - least)
         if halo is not None:
-            cells = math.ceil(halo[track.source - 2] / track.step)
-            track = track._replace(spoilt=(cells, cells))
+            pixels = math.ceil(halo[track.source - 2] / track.step)
+            track = track._replace(spoilt=(pixels, pixels))
         whole[axis] = track.size
         by_axis[axis] = list(cuts(track, length, tile[track.source - 2], least))
     return tuple(whole), by_axis
 
 
 def _check_input(x: Any) -> None:
-    if type(arrays.device_of(x)) is not int:
+    if (device := find_device(x)) is None or not device.in_chainer:
         raise ArgumentError(f"x is a {type(x).__name__}: must be a NumPy or CuPy array")
     if x.ndim < 3:
         raise ArgumentError(f"x has shape {x.shape}: must be (n, channels, d...)")
 
 
-def _output(out: Array, x: Array, shape: Shape, dtype: arrays.Dtype) -> Array:
+def _output(out: Array, x: Array, shape: Shape, dtype: Dtype) -> Array:
     if out is None:
-        with arrays.on_device(arrays.device_of(x)):
-            return arrays.empty(shape, dtype, arrays.device_of(x))
+        with device_of(x).current():
+            return device_of(x).empty(shape, dtype)
     if getattr(out, "shape", None) != shape or not np.can_cast(dtype, out.dtype, "same_kind"):
         given = f"{out.shape} {out.dtype}" if hasattr(out, "dtype") else f"a {type(out).__name__}"
         raise ArgumentError(f"out is {given}: must be an array that holds {shape} {dtype}")
@@ -133,11 +154,11 @@ def _output(out: Array, x: Array, shape: Shape, dtype: arrays.Dtype) -> Array:
 
 
 def _overlap(x: Array, out: Array) -> bool:
-    if arrays.device_of(x) != arrays.device_of(out):
+    if device_of(x) is not find_device(out):
         return False
     if getattr(x, "filename", None) and str(x.filename) == str(getattr(out, "filename", None)):
         return bool(x.offset < out.offset + out.nbytes and out.offset < x.offset + x.nbytes)
-    return bool(arrays.module(arrays.device_of(x)).may_share_memory(x, out))
+    return bool(device_of(x).xp.may_share_memory(x, out))
 
 
 def _store(y: Array, parts: dict[int, Cut], out: Array) -> None:

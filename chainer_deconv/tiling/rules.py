@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from chainer_deconv.functions.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
-from chainer_deconv.functions.recognition import layer_of
-from chainer_deconv.geometry import Pass, Shape
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
+from chainer_deconv.graph.recognition import layer_of
+from chainer_deconv.operators.convolution.geometry import (
+    Pass,
+)
 from chainer_deconv.tiling.tracks import Track
 
 Tracks = dict[int, Track]  # by axis of the array
@@ -38,7 +41,7 @@ def follow(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks
     kind = type(function)
     package, _, module = kind.__module__.removeprefix("chainer.functions.").partition(".")
     rule = _RULES.get(kind.__name__) or (
-        _same if module in _CELL_BY_CELL.get(package, "").split() else None
+        _same if module in _PIXEL_BY_PIXEL.get(package, "").split() else None
     )
     if rule is None or not kind.__module__.startswith("chainer.functions."):
         raise Unknown("there is no rule for it")
@@ -60,7 +63,7 @@ def guess(tracks: Tracks, before: Shape, after: Shape) -> Tracks:
 def _same(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks:
     extra = len(after) - len(before)  # Broadcasting adds axes in front.
     if any(after[axis + extra] != track.size for axis, track in tracks.items()):
-        raise NotLocal("it spreads one cell over a whole axis, as after global pooling")
+        raise NotLocal("it spreads one pixel over a whole axis, as after global pooling")
     return {axis + extra: track for axis, track in tracks.items()}
 
 
@@ -130,7 +133,7 @@ def _padded(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Track
         start, end = widths[axis]
         if start + end and function.mode not in ("constant", "edge", "reflect", "symmetric"):
             raise NotLocal(f"mode={function.mode!r} looks at the whole input")
-        if function.mode != "constant":  # The cells that a true border mirrors must be unspoilt.
+        if function.mode != "constant":  # The pixels that a true border mirrors must be unspoilt.
             track = track._replace(spoilt=(track.spoilt[0] + 2 * end, track.spoilt[1] + 2 * start))
         found[axis] = track.gathered(after[axis], 1, 1, start)
     return found
@@ -190,8 +193,8 @@ def _require_untiled(axes: Iterable[int], tracks: Tracks, shape: Shape) -> None:
         raise NotLocal("it works along a whole tiled axis, as global pooling does")
 
 
-# Modules of chainer.functions whose functions all work cell by cell, unless a rule names them.
-_CELL_BY_CELL = {
+# Modules of chainer.functions whose functions all work pixel by pixel, unless a rule names them.
+_PIXEL_BY_PIXEL = {
     "activation": "clipped_relu elu hard_sigmoid leaky_relu prelu relu rrelu sigmoid softplus "
     "swish tanh",
     "array": "broadcast cast copy",

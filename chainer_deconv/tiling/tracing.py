@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import chainer
 import numpy as np
 
-from chainer_deconv.arguments import ArgumentError
-from chainer_deconv.functions.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
-from chainer_deconv.functions.recognition import layer_of
-from chainer_deconv.geometry import Shape
+from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
+from chainer_deconv.graph.recognition import layer_of
 from chainer_deconv.tiling import rules
 from chainer_deconv.tiling.rules import NotLocal, Tracks, Unknown
 from chainer_deconv.tiling.tracks import Track
 
-MOST_PROBE_CELLS = 1 << 22  # in one channel of one sample, unless a tile has more
+MOST_PROBE_PIXELS = 1 << 22  # in one channel of one sample, unless a tile has more
 
 # Models take some sizes only. A probe keeps the input's remainder by one of these.
 _MODULI = sorted(odd << shift for odd in (1, 3, 5, 7, 9, 15) for shift in range(23))
@@ -64,7 +64,7 @@ def _first_trace(
 ) -> Trace:
     """Of the smallest probe that the model takes.
 
-    An axis that shrinks to one cell is hard to follow, so that, or a refusal, gets one larger try.
+    An axis that shrinks to one pixel is hard to follow, so that, or a refusal, gets one larger try.
     """
     *early, last = _probes(shape, tile, axes)
     doubtful = 0  # the size of such a probe
@@ -85,7 +85,7 @@ def _first_trace(
 
 
 def _probes(shape: Shape, tile: Sequence[int], axes: list[int]) -> Iterator[Shape]:
-    most, previous = max(MOST_PROBE_CELLS, math.prod(map(min, tile, shape[2:]))), None
+    most, previous = max(MOST_PROBE_PIXELS, math.prod(map(min, tile, shape[2:]))), None
     for modulus in (each for each in _MODULI if each >= 8):
         probe = tuple(
             min(size, modulus + size % modulus) if axis in axes else size
@@ -195,5 +195,5 @@ def _joined(alternatives: list[Tracks]) -> Tracks:
 
 
 def _refusal(what: str, reason: str, halo_helps: bool = False) -> _Refusal:
-    hint = ". If it is local, give halo=, the input cells that a tile needs on each side"
+    hint = ". If it is local, give halo=, the input pixels that a tile needs on each side"
     return _Refusal(f"the model cannot be tiled, because of {what}: {reason}{hint * halo_helps}")

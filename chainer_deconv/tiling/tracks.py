@@ -1,7 +1,7 @@
 """How an axis of a tile relates to the same axis of the whole input. Integers only.
 
 Cut a multiple of the model's *alignment* off either end of the input, and every array in the model
-is a part of what it was, except for some cells at the cuts, which are *spoilt*.
+is a part of what it was, except for some pixels at the cuts, which are *spoilt*.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from chainer_deconv.phases import ceil_div
+from chainer_deconv.core.integers import ceil_div
 
 
 class Track(NamedTuple):
@@ -17,7 +17,7 @@ class Track(NamedTuple):
 
     source: int  # the axis of the input that it follows
     size: int
-    step: Fraction = Fraction(1)  # input cells for each of its own
+    step: Fraction = Fraction(1)  # input pixels for each of its own
     spoilt: tuple[int, int] = (0, 0)  # at the start and at the end
     alignment: int = 1
 
@@ -56,13 +56,13 @@ class Cut(NamedTuple):
 
 
 def cuts(output: Track, length: int, tile: int, least: int) -> Iterator[Cut]:
-    """Cover the output for an input of `length`. The model takes `least` cells, or more."""
+    """Cover the output for an input of `length`. The model takes `least` pixels, or more."""
     unit, step = output.alignment, output.step
     width = int(max(tile // unit, 1) * unit / step)
     for start in range(0, output.size, width):
         stop = min(start + width, output.size)
         room = start - output.spoilt[0], output.size - stop - output.spoilt[1]
-        before, after = (max(cells * step // unit, 0) * unit for cells in room)
+        before, after = (max(pixels * step // unit, 0) * unit for pixels in room)
         # All these are multiples of the unit.
         lacking = max(least - (length - before - after), 0)
         before, after = before - max(lacking - after, 0), max(after - lacking, 0)

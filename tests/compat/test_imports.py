@@ -21,6 +21,8 @@ from chainer_deconv.compat import pkg_resources
         ("chainer, chainer_deconv.links", "1"),
         ("chainer_deconv.links, chainer", "1"),
         ("chainerx", "1"),
+        ("chainermn", "1"),
+        ("onnx_chainer", "1"),
         ("chainer_deconv, chainer", "0"),
     ],
 )
@@ -105,8 +107,8 @@ class Library(importlib.abc.Loader):
         mock = unittest.mock.MagicMock()
         mock.runtime.getDeviceCount = lambda: calls.append("getDeviceCount")
         vars(module).update(
-            __getattr__=lambda name: getattr(mock, name), __version__="14.2.0", runtime=mock.runtime,
-            memoize=lambda *_: lambda function: function,
+            __getattr__=lambda name: getattr(mock, name), __version__="14.2.0",
+            runtime=mock.runtime, memoize=lambda *_: lambda function: function,
             **{name: type(name, (), {}) for name in ("ndarray", "Device", "Event", "Stream")},
         )
         if module.__name__ == "cudnn":

@@ -1,6 +1,5 @@
 """ChainerMN, on a real MPI."""
 
-import os
 import re
 import shutil
 import sys
@@ -8,10 +7,9 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-import pytest
 from programs import COMMAND, EXAMPLES, output
 
-from chainer_deconv import config
+from chainer_deconv.devices.cpu import cores
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 
@@ -49,38 +47,20 @@ def test_multi_node_iterator():
 def test_ranks_share_the_cores():
     code = """
         import threadpoolctl
-        from chainer_deconv.backends.native.backend import allowed_threads
+        from chainer_deconv.devices.cpu.native import allowed_threads
         result = allowed_threads(), max(p["num_threads"] for p in threadpoolctl.threadpool_info())
     """
-    share = max(config.allowed_cores() // 2, 1)
+    share = max(cores.allowed_cores() // 2, 1)
     assert on_two_ranks(code) == str([(min(share, 64), share)] * 2)
 
 
 def test_ranks_share_the_cache(monkeypatch, tmp_path):
     monkeypatch.setenv("CHAINER_DECONV_CACHE", str(tmp_path))
     code = """
-        from chainer_deconv import disk_cache
+        from chainer_deconv.core import disk_cache
         result = True
         for _ in range(200):
             disk_cache.write("key", bytes([world.rank]) * 100_000)
             result &= disk_cache.read("key") in (bytes(100_000), bytes([1]) * 100_000)
     """
     assert on_two_ranks(code) == "[True, True]"
-
-
-@pytest.mark.parametrize(
-    ("variable", "value", "own", "expected"),
-    [
-        ("OMPI_COMM_WORLD_LOCAL_SIZE", "4", 16, 4),  # not bound
-        ("MPI_LOCALNRANKS", "4", 4, 4),  # bound to its share
-        ("MPI_LOCALNRANKS", "4", 8, 4),  # bound to a socket
-        ("MPI_LOCALNRANKS", "40", 16, 1),
-        ("SLURM_STEP_TASKS_PER_NODE", "2(x3),1", 16, 8),
-        ("MPI_LOCALNRANKS", "none", 16, 16),
-    ],
-)
-def test_share_of_sixteen_cores(monkeypatch, variable, value, own, expected):
-    monkeypatch.setenv(variable, value)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(16 if process else own))
-    monkeypatch.setattr(config, "local_ranks", config.local_ranks.__wrapped__)
-    assert config.allowed_cores() == expected

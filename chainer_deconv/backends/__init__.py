@@ -1,1 +1,0 @@
-"""Ways to compute the three passes. Nothing here imports Chainer."""

@@ -1,1 +1,0 @@
-"""The ``cupy`` back end. Its entry point is ``backend``."""

@@ -1,1 +1,0 @@
-"""The ``cudnn`` back end. Its entry point is ``backend``."""

@@ -1,1 +1,0 @@
-"""What the ``cupy`` and ``cudnn`` back ends share."""

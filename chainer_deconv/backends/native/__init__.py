@@ -1,1 +1,0 @@
-"""The ``native`` back end: Python plans, and the C++ in ``src`` runs. See ``backend``."""

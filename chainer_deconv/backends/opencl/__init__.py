@@ -1,1 +1,0 @@
-"""The ``opencl`` back end. Its entry point is ``backend``."""

@@ -1,0 +1,1 @@
+"""Arguments, errors, settings and other things that need no device."""

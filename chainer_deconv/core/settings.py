@@ -1,0 +1,58 @@
+"""The settings that steer dispatch, from Chainer and the environment."""
+
+import contextvars
+import os
+import sys
+from typing import Any, NamedTuple
+
+BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
+DEVICE_VARIABLE = "CHAINER_DECONV_OPENCL_DEVICE"
+PATCH_VARIABLE = "CHAINER_DECONV_PATCH"
+SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
+
+forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
+forced_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("device", default=None)
+
+# Set only when the user asks: Chainer's own default, 8 MiB, would rule out cuDNN's fast plans.
+workspace_limit: int | None = None
+
+
+class Settings(NamedTuple):
+    """Each device fills in those that matter on it."""
+
+    backend: str | None = None
+    autotune: bool = False
+    deterministic: bool = False
+    use_cudnn: bool = True
+    tensor_core: str = "auto"
+    workspace_limit: int | None = None
+    simd_level: str | None = None
+    opencl_device: str | None = None
+
+
+def simd_level() -> str | None:
+    return os.environ.get(SIMD_VARIABLE) or None
+
+
+def opencl_device() -> str | None:
+    return forced_device.get() or os.environ.get(DEVICE_VARIABLE) or None
+
+
+def backend() -> str | None:
+    return forced_backend.get() or os.environ.get(BACKEND_VARIABLE) or None
+
+
+def patch_request() -> list[str]:
+    """The words of the variable that choose among the families. Neither "0" nor "1" does."""
+    words = os.environ.get(PATCH_VARIABLE, "").replace(",", " ").split()
+    return [] if words in (["0"], ["1"]) else words
+
+
+def asks_for_patch() -> bool:
+    return os.environ.get(PATCH_VARIABLE) == "1" or bool(patch_request())
+
+
+def of_chainer() -> dict[str, Any]:
+    """This thread's ``chainer.config``. Its attributes are too slow to read one by one."""
+    local = getattr(sys.modules.get("chainer"), "config", None)
+    return {} if local is None else {**local._global.__dict__, **local._local.__dict__}

@@ -1,0 +1,55 @@
+"""What every device does."""
+
+import contextlib
+import math
+from typing import Any
+
+from chainer_deconv.core import settings
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.integers import Shape
+
+STAY = contextlib.nullcontext()
+
+
+class Device:
+    """A place where arrays lie. There is one object for each, so they compare by identity."""
+
+    name: str
+    xp: Any  # the module of its arrays
+    backends: tuple[str, ...]  # that take its arrays, in order of preference
+    backends_if_forced: tuple[str, ...] = ()
+    in_chainer = True  # whether Chainer takes its arrays, which then behave as NumPy's do
+    block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
+    cache_bytes: int  # of a temporary array that is to be read again at once
+    small_size: int  # Below this many elements, the array library is done before our kernel starts.
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        """Within this block, the array library works on this device."""
+        return STAY
+
+    def settings(self) -> settings.Settings:
+        return settings.Settings(settings.backend())
+
+    def shares_memory_with(self, other: "Device") -> bool:
+        return other is self
+
+    def empty(self, shape: Shape, dtype: Dtype, like: Array = None) -> Array:
+        """A packed array. Where arrays have allocators, it takes that of the one it is `like`."""
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            return self._allocate(size, shape, dtype, like)
+        except MemoryError:
+            raise MemoryError(
+                f"the result, of shape {shape} and dtype {dtype}, needs {size / 2**30:,.1f} GiB "
+                f"({size} bytes), more than is free on {self.name}"
+            ) from None
+
+    def assign(self, target: Array, source: Array) -> None:
+        """``target[...] = source``, for arrays of one shape. The source may be on the host."""
+        raise NotImplementedError
+
+    def to_host(self, array: Array) -> Array:
+        return array.get()
+
+    def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The host, and the C++ core in ``src``."""

@@ -1,0 +1,81 @@
+"""How many cores this process should use."""
+
+import contextlib
+import functools
+import math
+import os
+import re
+import sys
+from pathlib import Path
+
+_MPI_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",  # MPICH and Intel MPI
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+)
+_SLURM_VARIABLE = "SLURM_STEP_TASKS_PER_NODE"  # such as "4(x2),3"
+
+ROOT = Path("/")
+
+
+def allowed_cores() -> int:
+    """Those of its affinity, within its cgroup's quota and its MPI rank's share of the host."""
+    own, (ranks, variable) = _cores_of(0), local_ranks()
+    # A rank may be bound to some of the launcher's cores, or to none: either way it has a share.
+    whole = own if ranks == 1 else max(_cores_of(_launcher(variable)), own)
+    return min(own, max(min(whole, quota()) // ranks, 1))
+
+
+def local_ranks() -> tuple[int, str]:
+    """The MPI processes on this host, and the variable in which their launcher says so."""
+    return _local_ranks("mpi4py.MPI" in sys.modules)
+
+
+@functools.cache
+def _local_ranks(uses_mpi: bool) -> tuple[int, str]:
+    # Slurm sets its variable for every process in a step, also for one that runs alone.
+    for name in (*_MPI_VARIABLES, *[_SLURM_VARIABLE] * uses_mpi):
+        if count := re.match(r"[1-9]\d*", os.environ.get(name, "")):
+            return int(count[0]), name
+    return 1, ""
+
+
+@functools.cache
+def _launcher(variable: str) -> int:
+    """The nearest ancestor that is not itself a part of this rank, as a wrapper script is."""
+    process = os.getppid()
+    with contextlib.suppress(OSError):
+        while f"{variable}=".encode() in (ROOT / f"proc/{process}/environ").read_bytes():
+            process = int((ROOT / f"proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
+    return process
+
+
+@functools.cache
+def quota() -> int:
+    """The least CPU quota, in whole cores, of this process's cgroups and their ancestors."""
+    least = sys.maxsize
+    for line in _text(ROOT / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for group in Path(path), *Path(path).parents:
+            folder = ROOT / "sys/fs/cgroup" / controllers / group.relative_to("/")
+            numbers = " ".join(_text(folder / name) for name in names).split()
+            if len(numbers) == 2 and numbers[0].isdecimal():
+                least = min(least, math.ceil(int(numbers[0]) / int(numbers[1])))
+    return least
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _cores_of(process: int) -> int:
+    try:
+        return len(os.sched_getaffinity(process))
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1

@@ -1,0 +1,64 @@
+"""The host as a device."""
+
+import contextlib
+import os
+import sys
+
+import numpy as np
+
+from chainer_deconv.core import settings
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices.base import Device
+from chainer_deconv.devices.cpu import native
+
+_HALF_AND_SINGLE = {np.dtype("float16"), np.dtype("float32")}
+
+
+class Cpu(Device):
+    name = "the CPU (NumPy)"
+    xp = np
+    backends = "native", "numpy"
+    backends_if_forced = ("opencl",)
+    block_bytes, cache_bytes = 12 << 20, 1 << 20
+    small_size = 1 << 14
+
+    def __init__(self) -> None:
+        try:
+            self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        except (AttributeError, ValueError, OSError):
+            self.memory_bytes = sys.maxsize
+
+    def settings(self) -> settings.Settings:
+        if (forced := settings.backend()) == "opencl":
+            return settings.Settings(forced, opencl_device=settings.opencl_device())
+        return settings.Settings(forced, simd_level=settings.simd_level())
+
+    def assign(self, target: Array, source: Array) -> None:
+        # NumPy converts float16 one number at a time.
+        if (
+            {target.dtype, source.dtype} == _HALF_AND_SINGLE
+            and source.flags.aligned
+            and target.size
+        ):
+            with contextlib.suppress(Refusal):
+                native.core().copy(native.level(None).name, 1, source, target)
+                return
+        target[...] = source
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
+        # The system may promise memory that it does not have, and kill the process when it is used.
+        if size > self.memory_bytes:
+            raise MemoryError
+        return np.empty(shape, dtype)
+
+
+CPU = Cpu()
+
+
+def describe() -> str:
+    return f"NumPy {np.__version__}"

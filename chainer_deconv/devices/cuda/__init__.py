@@ -1,0 +1,1 @@
+"""GPUs that CuPy drives. Importing this calls neither CuPy nor the driver."""

@@ -1,0 +1,211 @@
+"""A GPU as a device: it compiles kernels with NVRTC, and launches them through CuPy."""
+
+import contextlib
+import functools
+import importlib
+import importlib.metadata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_deconv.core import disk_cache, settings
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.errors import NotInstalled, Refusal
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices.base import STAY, Device
+from chainer_deconv.devices.cuda import compiling
+from chainer_deconv.devices.kernels import Launch, Limits, Source
+
+ALIGNMENT = 16  # bytes
+EXTRAS = "pip install '.[cuda13]' in a checkout, or '.[cuda12]' for an older driver or GPU"
+
+_Plan = Callable[[Sequence[Array], Sequence[Array], Any], None]
+_CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend")
+
+
+class Gpu(Device):
+    backends = "cupy", "cudnn"
+    block_bytes = cache_bytes = 256 << 20
+    small_size = 1 << 22
+
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"GPU {index} (CuPy)"
+
+    @functools.cached_property
+    def xp(self) -> Any:
+        return _cupy()
+
+    @functools.cached_property
+    def facts(self) -> dict[str, Any]:
+        return dict(self.xp.cuda.runtime.getDeviceProperties(self.index))
+
+    @functools.cached_property
+    def limits(self) -> Limits:
+        """Raises Refusal if our kernels cannot run here."""
+        facts = self.facts
+        if self.xp.cuda.runtime.is_hip or "sharedMemPerBlockOptin" not in facts:
+            raise Refusal("our kernels are for NVIDIA's GPUs, and this CuPy is for ROCm")
+        return Limits(
+            10 * facts["major"] + facts["minor"],
+            facts["multiProcessorCount"],
+            facts["sharedMemPerBlockOptin"],
+            facts["sharedMemPerMultiprocessor"],
+        )
+
+    @functools.cached_property
+    def environment(self) -> tuple[object, ...]:
+        """What a kernel's time depends on. Finding it must not load cuDNN, which is slow."""
+        cuda, versions = self.xp.cuda, [self.xp.__version__]
+        for package in _CUDNN_PACKAGES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions.append(importlib.metadata.version(package))
+        model = self.facts["name"], self.facts["multiProcessorCount"]
+        return model, cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion(), versions
+
+    @functools.cached_property
+    def null(self) -> Any:
+        return self.xp.cuda.function.CIntptr(0)
+
+    def current(self) -> contextlib.AbstractContextManager[Any]:
+        cuda = self.xp.cuda
+        return STAY if cuda.runtime.getDevice() == self.index else cuda.Device(self.index)
+
+    def settings(self) -> settings.Settings:
+        # If the program has not imported Chainer, it has configured nothing there.
+        if not (chainer := settings.of_chainer()):
+            return super().settings()
+        deterministic = bool(chainer["cudnn_deterministic"])
+        return settings.Settings(
+            settings.backend(),
+            # Timings vary between runs, and so would the winner's rounding.
+            bool(chainer["autotune"]) and not deterministic,
+            deterministic,
+            chainer["use_cudnn"] != "never",
+            chainer["use_cudnn_tensor_core"],
+            settings.workspace_limit,
+        )
+
+    def assign(self, target: Array, source: Array) -> None:
+        target[...] = self.xp.asarray(source)
+
+    def launcher(self, source: Source, launch: Launch) -> Callable[[Sequence[Any]], None]:
+        """Call it with the kernel's arguments. It runs on the current stream."""
+        function = _kernel(self, source, launch.kernel, launch.shared_bytes)
+        grid, block, shared = (launch.blocks,), (launch.threads,), launch.shared_bytes
+        return lambda arguments: function(grid, block, arguments, shared)
+
+    def workspace(self, size: int) -> Any:
+        """A pointer. The memory returns to CuPy's pool when nothing refers to it."""
+        return self.xp.cuda.alloc(size) if size else self.null
+
+    def on_any_arrays(self, plan: _Plan, dtype: Dtype) -> _Plan:
+        """Extend a plan with one output, whose arrays must be packed, aligned and of `dtype`."""
+
+        def run(inputs: Sequence[Array], outputs: Sequence[Array], scalars: Any) -> None:
+            (out,) = outputs
+            result = out if out.dtype == dtype else self.xp.empty(out.shape, dtype)
+            packed = [
+                each
+                if each.dtype == dtype and each._c_contiguous and each.data.ptr % ALIGNMENT == 0
+                else each.astype(dtype, order="C", copy=True)
+                for each in inputs
+            ]
+            plan(packed, (result,), scalars)
+            if result is not out:
+                out[...] = result
+
+        return run
+
+    def seconds(self, call: Callable[[], object]) -> float:
+        """The GPU's time for the work that a call launches."""
+        start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()
+        start.record()
+        call()
+        stop.record()
+        stop.synchronize()
+        return float(self.xp.cuda.get_elapsed_time(start, stop)) / 1e3
+
+    def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
+        if size > 2**62:
+            raise MemoryError
+        return self.xp.empty(shape, dtype)
+
+
+gpu = functools.cache(Gpu)
+
+
+def count() -> int:
+    """The number of GPUs, at least 1. This starts the driver."""
+    runtime = _cupy().cuda.runtime
+    if not runtime.driverGetVersion():
+        raise NotInstalled("CuPy is there, but no NVIDIA driver")
+    if not (found := runtime.getDeviceCount()):
+        raise Refusal("CuPy finds no GPU")
+    return int(found)
+
+
+def describe() -> str:
+    parts = [f"CuPy {_cupy().__version__}"]
+    for device in map(gpu, range(count())):
+        facts = device.facts
+        parts.append(
+            f"GPU {device.index} is {facts['name'].decode()} (compute capability "
+            f"{facts['major']}.{facts['minor']}, {facts['totalGlobalMem'] / 2**30:.0f} GiB)"
+        )
+        try:
+            capability = device.limits.capability
+        except Refusal as refusal:
+            parts.append(f"only the columns method runs on it, since {refusal}")
+        else:
+            compiling.options(capability, device.xp.cuda.nvrtc.getSupportedArchs())
+    return "; ".join(parts)
+
+
+@functools.lru_cache(maxsize=4096)
+def by_value(numbers: float | tuple[int, ...], dtype: str | Dtype) -> Any:
+    """A kernel's argument, converted once. CuPy takes longer over that than over a launch."""
+    return _cupy().cuda.function.CNumpyArray(np.array(numbers, dtype, ndmin=1))
+
+
+def _cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ModuleNotFoundError as error:
+        if error.name != "cupy":
+            raise
+        raise NotInstalled(f"it needs an NVIDIA GPU, its driver and CuPy: {EXTRAS}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(device: Gpu, source: Source, name: str, shared_bytes: int) -> Any:
+    with device.current():
+        if isinstance(module := _module(device, source), Refusal):
+            raise Refusal(*module.args)
+        function = module.get_function(name)
+        if shared_bytes > 48 << 10:
+            driver = device.xp.cuda.driver
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, attribute, shared_bytes)
+    return function
+
+
+@functools.lru_cache(maxsize=512)
+def _module(device: Gpu, source: Source) -> Any:
+    """Or the Refusal, so that a source that does not compile is tried only once."""
+    # RawKernel will not do: it cannot target sm_90a, and it flushes subnormal numbers to zero.
+    cuda, text = device.xp.cuda, source.text(compiling.DIALECT)
+    options = compiling.options(device.limits.capability, cuda.nvrtc.getSupportedArchs())
+    key = repr((text, options, cuda.nvrtc.getVersion()))
+    if (code := disk_cache.read(key)) is None:
+        try:
+            code = compiling.compile_text(cuda.nvrtc, text, options)
+        except Refusal as refusal:
+            return refusal
+        disk_cache.write(key, code)
+    module = cuda.Module()
+    try:
+        module.load(code)
+    except cuda.driver.CUDADriverError as error:
+        raise Refusal(f"the driver cannot load the kernel: {error}") from None
+    return module

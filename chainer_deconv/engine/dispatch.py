@@ -1,0 +1,39 @@
+"""Run an operator on arrays that have been checked."""
+
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.engine.operator import Arrays, Operator, Problem, Scalars
+from chainer_deconv.engine.selection import Selection, select
+
+
+def run(operator: Operator, problem: Problem, inputs: Arrays, scalars: Scalars = ()) -> list[Array]:
+    """The outputs, as new packed arrays. If an input is empty, they are zeros."""
+    device = problem.device
+    with device.current():
+        outputs = [device.empty(shape, dtype, inputs[0]) for shape, dtype in problem.outputs]
+        if 0 not in [array.size for array in (*inputs, *outputs)]:
+            _fill(select(operator, problem, device.settings()), inputs, outputs, scalars)
+        else:
+            for output in (each for each in outputs if each.size):
+                output.fill(0)
+    return outputs
+
+
+def _fill(selection: Selection, inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+    if (choice := selection.choice) is None:
+        raise selection.refusal()
+    failed = []
+    while True:
+        try:
+            return choice.plan(inputs, outputs, scalars)
+        except (MemoryError, Refusal) as error:
+            backend, name, _ = failure = choice
+            selection.obstacles[backend] = f"{name} failed in an earlier call: {error}"
+            failed.append((backend, name))
+            if (choice := selection.best(failed)) is None:
+                raise
+            # Memory may be free again by the next call. Any other fault would only recur.
+            if isinstance(error, Refusal):
+                selection.unfit.add((backend, name))
+                if selection.choice is failure:
+                    selection.choice = choice

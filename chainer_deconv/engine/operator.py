@@ -1,0 +1,57 @@
+"""An operator has *problems*. For each, its back ends offer *candidates*, which build *plans*."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import Device
+
+Arrays = Sequence[Array]
+Scalars = Sequence[float]
+Specs = Sequence[tuple[Shape, Dtype]]
+
+# plan(inputs, outputs, scalars) fills the outputs, which are packed. Inputs may have any strides.
+# No array is empty. A plan has done all its thinking, and is kept for later calls.
+Plan = Callable[[Arrays, Arrays, Scalars], None]
+
+
+class Problem(Hashable, Protocol):
+    """All that a plan depends on. Values that change between calls are scalars instead."""
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def outputs(self) -> Specs: ...
+
+
+class TunedProblem(Problem, Protocol):
+    @property
+    def inputs(self) -> Specs: ...
+
+    @property
+    def trial_scalars(self) -> Scalars: ...
+
+    def size_class(self) -> "TunedProblem":
+        """The problem that stands for all that should share a ranking."""
+
+
+class Candidate(NamedTuple):
+    name: str  # the same in every process, and for similar sizes
+    build: Callable[[], Plan]  # may raise Refusal
+    is_reserve: bool = False  # The rule tries the other back ends before it.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Operator:
+    package: str
+    # By back end: a module of the package, imported on first use. Its candidates(problem, settings)
+    # lists the likely fastest first, or raises Refusal.
+    modules: Mapping[str, str]
+    # A trusted plan, which may be slow. An operator that has one is tuned, and has TunedProblems.
+    reference: Callable[[Any], Plan] | None = None

@@ -1,0 +1,1 @@
+"""Chainer's graph nodes: ours, and how to read stock's."""

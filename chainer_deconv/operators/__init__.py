@@ -1,0 +1,1 @@
+"""A folder for each operator, with its problem and its kernels. Nothing here imports Chainer."""

@@ -1,0 +1,137 @@
+"""Schedule the direct method of direct.hpp."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from chainer_deconv.core.integers import ceil_div, even
+from chainer_deconv.operators.convolution.cpu.schedule import (
+    PARTIAL_SUM_BYTES,
+    Schedule,
+    Vectors,
+    fit_box,
+)
+from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
+
+CACHE_BYTES = 320 << 10  # for one thread's planes: well within a second-level cache
+ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
+
+
+class _Planes(NamedTuple):
+    """One axis, as planes.hpp cuts it."""
+
+    pixels: int
+    halo: int
+    source: int
+    target: int
+    unfolded: bool
+
+
+def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
+    """With halos, and, where those would waste much of each vector, with fewer of them."""
+    upward, last = which is Pass.DECONVOLUTION, len(geometry.axes) - 1
+    axes = [_Planes(geometry.batch, 0, 1, 1, False)]
+    for index, axis in enumerate(geometry.axes):
+        planes = _planes(axis, upward, unfolded=False)
+        is_vast = axis.dilate > 1 and 2 * planes.halo > min(
+            planes.pixels, 256 if index == last else 16
+        )
+        axes.append(_planes(axis, upward, is_vast))
+    yield _schedule("direct", which, geometry, vectors, axes)
+    for index in range(last, max(last - 2, -1), -1):
+        if 5 * axes[index + 1].halo < axes[index + 1].pixels or geometry.taps > 512:
+            return
+        axes[index + 1] = _planes(geometry.axes[index], upward, unfolded=True)
+        yield _schedule(f"direct, unfolded from axis {index}", which, geometry, vectors, axes)
+
+
+def _schedule(
+    name: str, which: Pass, geometry: Geometry, vectors: Vectors, axes: Sequence[_Planes]
+) -> Schedule:
+    upward, is_gradient = which is Pass.DECONVOLUTION, which is Pass.FILTER_GRADIENT
+    pixels, halos, source_counts, target_counts, unfolded = zip(*axes, strict=True)
+    source_planes, target_planes = math.prod(source_counts), math.prod(target_counts)
+    sources, targets = geometry.fine_channels, geometry.coarse_channels
+    if upward:
+        sources, targets = targets, sources
+
+    # Phases with the same offsets share a register tile, whose six rows the channels should fill.
+    alike = math.prod(math.gcd(a.kernel, a.stride) for a in geometry.axes) if upward else 1
+    unit = 1 if alike > 12 else 6 // math.gcd(6, alike)
+    if is_gradient:
+        source_chunk, target_chunk = even(sources, 128 // source_planes), even(targets, 64, 4)
+    elif sources * source_planes <= 128:  # packed once for all the target's channels
+        source_chunk, target_chunk = sources, even(targets, 24 // target_planes, unit)
+    else:
+        target_chunk = even(targets, 192 // target_planes, unit)
+        source_chunk = even(sources, (16 if targets * target_planes <= 24 else 64) // source_planes)
+    target_chunk = min(target_chunk, targets)
+    chunks = ceil_div(targets, target_chunk)
+    packings = chunks if is_gradient or source_chunk < sources else 1
+    weights = math.prod(geometry.shape(Role.W))
+    ways = 1 if unfolded[-1] else max(source_counts[-1], target_counts[-1])
+
+    def footprint(box: Sequence[int]) -> int:
+        length, plane = _flat_sizes(box, halos)
+        items = source_chunk * source_planes * (plane + 32)
+        return (items + target_chunk * target_planes * (length + 32)) * vectors.item_bytes
+
+    def cycles(box: Sequence[int]) -> float:
+        length, plane = _flat_sizes(box, halos)
+        moved = sources * source_planes * plane * packings + targets * target_planes * math.prod(
+            box
+        )
+        to_move = (0.35 if ways in (1, 2, 4, 8) else 1.2) + 20 / (box[-1] * ways)
+        if box[-1] <= vectors.lanes - (ways == 1):
+            to_move = 2.5
+        to_multiply = 0.56 * ceil_div(length, vectors.lanes) + (3 if is_gradient else 0.3)
+        in_a_box = geometry.groups * moved * to_move + weights * to_multiply
+        return math.prod(map(ceil_div, pixels, box)) * in_a_box + weights * (2.5 if upward else 0.5)
+
+    # A plane is as large as the cache allows, while that leaves enough pieces of work.
+    room = CACHE_BYTES // vectors.item_bytes
+    room //= source_chunk * source_planes + target_chunk * target_planes
+    shared_out = _flat_sizes(pixels, halos)[1] * geometry.groups * chunks // (ITEMS // 4)
+    room = min(room, 1024 if is_gradient and targets > 1 else 4608, max(shared_out, 512))
+    room = max(room, min(math.prod(2 * halo + 1 for halo in halos), 4 * room), 64)
+    # Long rows are cheap to move, and a cut repeats the halo.
+    cut_costs = [halo + 0.25 for halo in halos[:-1]] + [4 * halos[-1] + 12]
+    box = fit_box(pixels, halos, cut_costs, room)
+    if sum(map(bool, halos)) > 2:
+        # Vectors run through the halos of all but the outermost axis, so a slab wastes fewer.
+        slab = list(pixels)
+        for axis in range(len(slab) - 2):
+            while slab[axis] > 1 and (
+                footprint(slab) > CACHE_BYTES or _flat_sizes(slab, halos)[0] > room
+            ):
+                slab[axis] = ceil_div(slab[axis], 2)
+        if footprint(slab) <= CACHE_BYTES:
+            box = min(box, slab, key=cycles)
+
+    parts = ceil_div(ITEMS, geometry.groups * chunks * ceil_div(sources, source_chunk))
+    parts = min(parts, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
+    sizes = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
+    return Schedule(name, "direct", sizes, cycles(box), footprint(box))
+
+
+def _flat_sizes(box: Sequence[int], halos: Sequence[int]) -> tuple[int, int]:
+    """From a box's first pixel to its last, and the whole of it with its halos."""
+    length, plane = 1, 1
+    for size, halo in zip(reversed(box), reversed(halos), strict=True):
+        length, plane = length + (size - 1) * plane, plane * (size + halo)
+    return length, plane
+
+
+def _planes(axis: Axis, upward: bool, unfolded: bool) -> _Planes:
+    stride = axis.stride
+    pixels = (
+        (axis.fine - 1 + axis.pad) // stride + 1 - axis.pad // stride if upward else axis.coarse
+    )
+    halo = (axis.span - 1) // stride
+    phases = min(axis.kernel, stride // math.gcd(stride, axis.dilate))
+    source, target = (1, phases) if upward else (phases, 1)
+    if unfolded:
+        return _Planes(
+            pixels, 0, min(axis.kernel, halo + 1) if upward else axis.kernel, target, True
+        )
+    return _Planes(pixels, halo, source, target, False)

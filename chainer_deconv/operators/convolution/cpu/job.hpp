@@ -1,0 +1,52 @@
+// One pass over one set of arrays, as the methods see it. See geometry.py for the terms.
+#pragma once
+
+#include "devices/cpu/src/index.hpp"
+#include "operators/pointwise/leaky_relu.h"
+
+enum class Pass { convolution, deconvolution, filter_gradient };
+
+struct Axis {
+  Index coarse, fine, kernel, stride, dilate, pad;
+};
+
+// Items are floats of 2, 4 or 8 bytes. Strides are in bytes.
+struct Array {
+  char* data;
+  int item;
+  Index channels;  // in one group
+  Index channel_stride;
+  Indices strides;  // one for each of the job's axes
+  bool is_packed;
+
+  char* channel(Index group, Index index) const {
+    return data + (group * channels + index) * channel_stride;
+  }
+};
+
+struct Job {
+  Pass pass;
+  Index groups;
+  std::vector<Axis> axes;  // The batch comes first, as an axis with a kernel of 1.
+  Array coarse, fine;
+  char* W;  // packed
+  int W_item;
+  Index taps;
+  const void* bias;  // of the type that is summed, or null
+  int threads;
+  double slope = 1;  // Negative results are multiplied by it, after the bias.
+
+  const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
+  const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }
+
+  template <class T>
+  T bias_of(Index group, Index channel) const {
+    return bias ? static_cast<const T*>(bias)[group * target().channels + channel] : 0;
+  }
+
+  // Where a filter starts in W.
+  Index filter_bytes(Index group, Index coarse_channel, Index fine_channel) const {
+    const Index row = group * coarse.channels + coarse_channel;
+    return (row * fine.channels + fine_channel) * taps * W_item;
+  }
+};

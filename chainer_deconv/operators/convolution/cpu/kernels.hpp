@@ -1,0 +1,102 @@
+// The inner loops. kernels.inc defines them, and kernels.cpp compiles them for each level.
+// Steps and offsets count numbers of type T, except where an `item` size says that they are bytes.
+#pragma once
+
+#include "devices/cpu/src/levels.hpp"
+#include "job.hpp"
+
+// c[c_rows[m] + n] (+)= sum over k of a[m * a_row + k * a_step] * b[b_rows[k] + n]
+template <class T>
+struct Product {
+  Index rows, columns, depth;  // columns: a multiple of the lanes
+  const T* a;
+  Index a_row, a_step;
+  const T* b;
+  const Index* b_rows;
+  T* c;
+  const Index* c_rows;
+  bool accumulate;
+};
+
+// c[m * c_row + n] += sum over i of a[m * a_row + i] * b[b_rows[n] + i]
+template <class T>
+struct Dots {
+  Index rows, columns, length;  // length: a multiple of the lanes
+  const T* a;
+  Index a_row;
+  const T* b;
+  const Index* b_rows;
+  T* c;
+  Index c_row;
+};
+
+constexpr int most_points = 8;  // inputs of a Transform
+
+// For each tile of each repeat: output row o (+)= sum over j of matrix[o][j] * input row j.
+template <class T>
+struct Transform {
+  struct Steps {
+    Index row, tile, repeat;
+  };
+  const T* matrix;
+  Index inputs, outputs;
+  Index repeats, tiles, length;  // length of a row: a multiple of the lanes
+  const T* in;
+  Steps in_steps;
+  T* out;
+  Steps out_steps;
+  Index first_overlap, overlap;  // leading output rows that are added to: in tile 0, in the others
+};
+
+// A run of pixels in each of a few channels, and where each pixel's vector of channels lies.
+template <class T>
+struct Lanes {
+  char* pixels;
+  int item;
+  Index channel_stride, pixel_stride;
+  Index channels, count;  // channels: at most the lanes
+  T* vectors;
+  const Index* places;
+};
+
+// A run of pixels whose pixel i lies at planes[(phase + i) % ways * pitch + (phase + i) / ways].
+template <class T>
+struct Phases {
+  char* pixels;
+  int item;
+  Index pixel_stride, count;
+  T* planes;
+  Index pitch, ways, phase;
+};
+
+template <class T>
+struct Kernels {
+  Index lanes;
+  Index panel;  // columns of a Product that one register tile covers
+  void (*multiply)(const Product<T>&);
+  void (*dots)(const Dots<T>&);
+  void (*transform)(const Transform<T>&);
+  void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
+  void (*from_lanes)(const Lanes<T>&, const T* bias, T slope, bool accumulate);
+  void (*activate)(T* values, Index count, T bias, T slope);  // count: a multiple of the lanes
+  void (*split)(const Phases<T>&);
+  void (*merge)(const Phases<T>&, T bias);
+  void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
+  void (*store)(const T* from, Index count, char* pixels, int item, Index stride);
+};
+
+template <class T>
+const Kernels<T>& kernels_at(Level level);
+
+// Keeps a slab of b, which has `lines` distinct rows, in the first-level cache for all rows of a.
+template <class T>
+void multiply_in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines) {
+  const Index fitting = (16 << 10) / Index(sizeof(T)) / lines,
+              unit = (part.rows % 6 ? 3 : 1) * kernels.panel;
+  const Index slab = std::max<Index>(fitting / unit, 1) * unit;
+  for (Index left = part.columns; left > 0;
+       left -= part.columns, part.b += part.columns, part.c += part.columns) {
+    part.columns = left < slab + unit ? left : slab;
+    kernels.multiply(part);
+  }
+}

@@ -1,0 +1,162 @@
+// Move pixels between the users' arrays, of any float type and stride, and workspace layouts.
+
+// In all that follows, a run's last vector overlaps the one before instead of being partial.
+
+template <class T>
+void to_lanes(const Lanes<T>& given) {
+  constexpr Index n = lanes<T>;
+  const Lanes<T> p = given;
+  const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n && p.count >= n;
+  T stage[n][staged];
+  for (Index first = 0, count; first < p.count; first += count) {
+    count = in_place ? p.count : std::min(staged, p.count - first);
+    const char* pixels = in_place ? p.pixels : reinterpret_cast<const char*>(stage);
+    const Index stride = in_place ? p.channel_stride : sizeof stage[0];
+    for (Index channel = 0; channel < n && !in_place; ++channel) {
+      put(stage[channel], Vector<T>{});
+      if (channel >= p.channels) __builtin_memset(stage[channel], 0, count * sizeof(T));
+      else
+        load(p.pixels + channel * p.channel_stride + first * p.pixel_stride, p.item, p.pixel_stride,
+             count, stage[channel]);
+    }
+    for (Index next = 0; next < count; next += n) {
+      const Index i = std::max<Index>(std::min(next, count - n), 0);
+      Vector<T> rows[n];
+      UNROLLED(j, n) rows[j] = get(reinterpret_cast<const T*>(pixels + j * stride) + i);
+      transpose(rows);
+      UNROLLED(j, n)
+        if (j < count) put(p.vectors + p.places[first + i + j], rows[j]);
+    }
+  }
+}
+
+template <class T>
+void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) {
+  constexpr Index n = lanes<T>;
+  const Lanes<T> p = given;
+  const bool in_place =
+      is_plain<T>(p.item, p.pixel_stride) && p.channels == n && p.count >= n && !accumulate;
+  T stage[n][staged], offsets[n] = {};
+  for (Index channel = 0; bias && channel < p.channels; ++channel) offsets[channel] = bias[channel];
+  const Vector<T> offset = get(offsets);
+  for (Index first = 0, count; first < p.count; first += count) {
+    count = in_place ? p.count : std::min(staged, p.count - first);
+    char* pixels = in_place ? p.pixels : reinterpret_cast<char*>(stage);
+    const Index stride = in_place ? p.channel_stride : sizeof stage[0];
+    for (Index next = 0; next < count; next += n) {
+      const Index i = std::max<Index>(std::min(next, count - n), 0);
+      Vector<T> rows[n];
+      UNROLLED(j, n)
+        rows[j] = j < count ? get(p.vectors + p.places[first + i + j]) + offset : offset;
+      if (slope != 1)
+        UNROLLED(j, n) rows[j] = LEAKY_RELU(rows[j], slope, Vector<T>{});
+      transpose(rows);
+      UNROLLED(j, n) put(reinterpret_cast<T*>(pixels + j * stride) + i, rows[j]);
+    }
+    for (Index channel = 0; channel < p.channels && !in_place; ++channel) {
+      char* to = p.pixels + channel * p.channel_stride + first * p.pixel_stride;
+      if (!accumulate) store(stage[channel], count, to, p.item, p.pixel_stride);
+      else
+        for (Index i = 0; i < count; ++i) reinterpret_cast<T*>(to)[i] += stage[channel][i];
+    }
+  }
+}
+
+// Moves the whole cycles of phases in a run, if they fill a vector.
+template <class T, bool merging, int ways>
+INLINE void move_cycles(T* pixels, T* planes, Index pitch, Index cycles, T bias) {
+  for (Index next = 0; next < cycles; next += lanes<T>) {
+    const Index i = std::min(next, cycles - lanes<T>);
+    Vector<T> rows[ways];
+    UNROLLED(j, ways)
+      rows[j] =
+          merging ? get(planes + j * pitch + i) + bias : get(pixels + i * ways + j * lanes<T>);
+    interleave<!merging>(rows);
+    UNROLLED(j, ways)
+      put(merging ? pixels + i * ways + j * lanes<T> : planes + j * pitch + i, rows[j]);
+  }
+}
+
+// `known` is the number of ways, or 0 for one that has no vector form.
+template <class T, bool merging, int known>
+INLINE void move_run(T* pixels, Index count, T* planes, Index pitch, Index given, Index phase,
+                     T bias) {
+  const Index ways = known ? known : given;
+  Index head = count, cycles = 0;
+  if constexpr (known > 0) {
+    const Index ahead = (ways - phase) % ways;
+    if (count >= ahead + ways * lanes<T>) {
+      head = ahead, cycles = (count - head) / ways;
+      move_cycles<T, merging, known>(pixels + head, planes + (phase > 0), pitch, cycles, bias);
+    }
+  }
+  if (head < count) {
+    const Index tail = head + cycles * ways;
+    T* const last = planes + (phase > 0) + cycles;
+    for (Index i = 0; i < head; ++i)
+      if (merging) pixels[i] = planes[(phase + i) * pitch] + bias;
+      else planes[(phase + i) * pitch] = pixels[i];
+    for (Index i = 0; tail + i < count; ++i)
+      if (merging) pixels[tail + i] = last[i * pitch] + bias;
+      else last[i * pitch] = pixels[tail + i];
+    return;
+  }
+  for (Index first = 0; first < std::min(ways, count); ++first) {
+    T* plane = phase + first < ways ? planes + (phase + first) * pitch
+                                    : planes + (phase + first - ways) * pitch + 1;
+    for (Index i = first; i < count; i += ways, ++plane)
+      if (merging) pixels[i] = *plane + bias;
+      else *plane = pixels[i];
+  }
+}
+
+template <class T, bool merging>
+INLINE void move_plain(T* pixels, Index count, T* planes, Index pitch, Index ways, Index phase,
+                       T bias) {
+  switch (ways) {
+    case 1:
+      return move_run<T, merging, 1>(pixels, count, planes, pitch, ways, phase, bias);
+    case 2:
+      return move_run<T, merging, 2>(pixels, count, planes, pitch, ways, phase, bias);
+    case 4:
+      return move_run<T, merging, 4>(pixels, count, planes, pitch, ways, phase, bias);
+    case 8:
+      return move_run<T, merging, 8>(pixels, count, planes, pitch, ways, phase, bias);
+    default:
+      return move_run<T, merging, 0>(pixels, count, planes, pitch, ways, phase, bias);
+  }
+}
+
+template <class T, bool merging>
+INLINE void move_phases(const Phases<T>& p, T bias) {
+  if (is_plain<T>(p.item, p.pixel_stride))
+    return move_plain<T, merging>(reinterpret_cast<T*>(p.pixels), p.count, p.planes, p.pitch,
+                                  p.ways, p.phase, bias);
+  T stage[staged];
+  for (Index first = 0; first < p.count; first += staged) {
+    const Index count = std::min(staged, p.count - first), place = p.phase + first;
+    char* const pixels = p.pixels + first * p.pixel_stride;
+    if (!merging) load(pixels, p.item, p.pixel_stride, count, stage);
+    move_plain<T, merging>(stage, count, p.planes + place / p.ways, p.pitch, p.ways, place % p.ways,
+                           bias);
+    if (merging) store(stage, count, pixels, p.item, p.pixel_stride);
+  }
+}
+
+template <class T>
+void split(const Phases<T>& p) {
+  move_phases<T, false>(p, 0);
+}
+
+template <class T>
+void merge(const Phases<T>& p, T bias) {
+  move_phases<T, true>(p, bias);
+}
+
+template <class T>
+void activate(T* values, Index count, T bias, T slope) {
+  for (Index i = 0; i < count; i += lanes<T>) {
+    const Vector<T> value = get(values + i) + bias;
+    put(values + i, LEAKY_RELU(value, slope, Vector<T>{}));
+  }
+}

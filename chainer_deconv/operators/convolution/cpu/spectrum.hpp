@@ -1,0 +1,197 @@
+// The Winograd method's transforms of the coarse and the fine array.
+//
+// Pixels are cut into tiles, and tiles are gathered in boxes. A *strip* of channels, with all its
+// stride phases, is turned channels-last and transformed one axis after another. That gives its
+// *spectrum*, [point][tile][phase][channel], in which the layer is one matrix product for each
+// point.
+#pragma once
+
+#include "devices/cpu/src/buffer.hpp"
+#include "kernels.hpp"
+
+template <class T>
+struct Matrix {
+  Index rows, columns;
+  std::vector<T> values, transposed;
+
+  Matrix(const double* given, Index rows, Index columns)
+      : rows(rows), columns(columns), values(given, given + rows * columns), transposed(values) {
+    for (Index i = 0; i < rows * columns; ++i)
+      transposed[i % columns * rows + i / columns] = values[i];
+  }
+};
+
+// On one axis, `tile` coarse pixels and `taps` taps of each phase meet `points` pixels of that
+// phase.
+struct TileAxis {
+  Index tile, taps, points;
+};
+
+struct TileBox {
+  Indices start, tiles;  // the first coarse pixel, and the number of tiles
+  Indices first, stop;   // the pixels that a deconvolution completes in this box
+};
+
+template <class T>
+class Side {
+ public:
+  struct Workspace {
+    Buffer<T> stages[2];
+  };
+
+  const Array& array;
+  const Index strip;  // channels
+  Index width;        // lanes: the strip's channels in every phase
+  Index strips;
+  std::vector<Matrix<T>> matrices;  // for each axis: from a tile's pixels to its points
+
+  Side(const Job& job, bool is_fine, Index strip, const std::vector<TileAxis>& axes,
+       const Kernels<T>& kernels)
+      : array(is_fine ? job.fine : job.coarse),
+        strip(strip),
+        strips(ceil_div(array.channels, strip)),
+        job_(job),
+        axes_(axes),
+        kernels_(kernels),
+        is_fine_(is_fine) {
+    Indices phases;
+    for (const Axis& axis : job.axes) phases.push_back(is_fine ? axis.stride : 1);
+    phase_steps_ = packed_strides(phases, strip);
+    width = times(product(phases), strip);
+  }
+
+  Index phase_step(size_t axis) const { return phase_steps_[axis]; }
+
+  // Writes the spectrum of a strip, with `pitch` between tiles.
+  void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch,
+               Workspace& workspace) const {
+    const Placement pixels = place(box, false);
+    const std::vector<Stage> stages = stages_for(box, pitch, workspace);
+    T* from = workspace.stages[0].data();
+    if (Index(pixels.places.size()) * strip < pixels.size) std::fill_n(from, pixels.size, T(0));
+    move(pixels, group, number, from,
+         [&](const Lanes<T>& lanes, Index) { kernels_.to_lanes(lanes); });
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Stage& stage = stages[i];
+      T* const to = i + 1 < stages.size() ? workspace.stages[(i + 1) % 2].data() : spectrum;
+      kernels_.transform({stage.matrix->values.data(), stage.matrix->columns, stage.matrix->rows,
+                          stage.repeats, stage.tiles, stage.length, from, stage.pixels, to,
+                          stage.points, 0, 0});
+      from = to;
+    }
+  }
+
+  // The transpose of analyse. It applies the bias and the slope too.
+  void synthesise(const TileBox& box, Index group, Index number, const T* spectrum,
+                  Workspace& workspace) const {
+    const std::vector<Stage> stages = stages_for(box, width, workspace);
+    for (size_t i = stages.size(); i-- > 0;) {
+      const Stage& stage = stages[i];
+      T* const to = workspace.stages[i % 2].data();
+      kernels_.transform({stage.matrix->transposed.data(), stage.matrix->rows,
+                          stage.matrix->columns, stage.repeats, stage.tiles, stage.length, spectrum,
+                          stage.points, to, stage.pixels, 0, stage.overlap});
+      spectrum = to;
+    }
+    const T* const bias = static_cast<const T*>(job_.bias);
+    move(place(box, is_fine_), group, number, workspace.stages[0].data(),
+         [&](const Lanes<T>& lanes, Index channel) {
+           if (lanes.channels > 0)
+             kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
+                                 job_.slope, false);
+         });
+  }
+
+ private:
+  // Where the array's pixels lie in a channels-last box. They come in runs that are evenly spaced.
+  struct Placement {
+    Indices places, run_bytes;
+    Index size, pixel_stride;
+  };
+
+  // One axis: [repeat][pixel][length] on one side, [point][repeat][tile][length] on the other.
+  struct Stage {
+    const Matrix<T>* matrix;
+    Index repeats, tiles, length, overlap;
+    typename Transform<T>::Steps pixels, points;
+  };
+
+  Indices extents(const TileBox& box) const {
+    Indices pixels;
+    for (size_t i = 0; i < axes_.size(); ++i)
+      pixels.push_back(box.tiles[i] * axes_[i].tile + (is_fine_ ? axes_[i].taps - 1 : 0));
+    return pixels;
+  }
+
+  Placement place(const TileBox& box, bool only_complete) const {
+    const Indices pixels = extents(box), steps = packed_strides(pixels, width);
+    Placement found{{0}, {0}, pixels[0] * steps[0], array.strides.back()};
+    Indices firsts, counts;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const Axis& axis = job_.axes[i];
+      const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0,
+                  origin = box.start[i] * s - pad;
+      const Index first = std::max<Index>(only_complete ? box.first[i] * s - pad : origin, 0);
+      const Index stop = std::min(only_complete ? box.stop[i] * s - pad : origin + pixels[i] * s,
+                                  is_fine_ ? axis.fine : axis.coarse);
+      firsts.push_back(first), counts.push_back(std::max<Index>(stop - first, 0));
+      extend(found.places, counts[i], [&](Index n) {
+        return (first + n - origin) / s * steps[i] + (first + n - origin) % s * phase_steps_[i];
+      });
+    }
+    size_t run_axis = axes_.size() - 1;
+    for (Index run = counts.back();
+         run_axis > 0 && array.strides[run_axis - 1] == run * found.pixel_stride;)
+      run *= counts[--run_axis];
+    for (size_t i = 0; i < axes_.size(); ++i)
+      extend(found.run_bytes, i < run_axis ? counts[i] : 1,
+             [&](Index n) { return (firsts[i] + n) * array.strides[i]; });
+    return found;
+  }
+
+  template <class Move>
+  void move(const Placement& pixels, Index group, Index number, T* vectors, Move move_run) const {
+    if (pixels.places.empty()) return;
+    const Index count = pixels.places.size() / pixels.run_bytes.size();
+    for (Index lane = 0; lane < strip; lane += kernels_.lanes) {
+      const Index channel = number * strip + lane,
+                  channels = std::min(kernels_.lanes, array.channels - channel);
+      char* const base = array.channel(group, channels > 0 ? channel : 0);
+      for (size_t run = 0; run < pixels.run_bytes.size(); ++run)
+        move_run(Lanes<T>{base + pixels.run_bytes[run], array.item, array.channel_stride,
+                          pixels.pixel_stride, channels, count, vectors + lane,
+                          pixels.places.data() + run * count},
+                 channel);
+    }
+  }
+
+  // Also makes room for them.
+  std::vector<Stage> stages_for(const TileBox& box, Index pitch, Workspace& workspace) const {
+    const Indices pixels = extents(box), lengths = packed_strides(pixels, width);
+    std::vector<Stage> stages;
+    Index repeats = 1, largest = 0;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const bool is_last = i + 1 == axes_.size();
+      const Index length = lengths[i], step = is_last ? pitch : length, tiles = box.tiles[i];
+      largest = std::max(largest, times(repeats, pixels[i] * length));
+      // An axis of single points needs no transform, but the last stage also sets the pitch.
+      if (axes_[i].points > 1 || is_last)
+        stages.push_back({&matrices[i],
+                          repeats,
+                          tiles,
+                          length,
+                          matrices[i].columns - axes_[i].tile,
+                          {length, axes_[i].tile * length, pixels[i] * length},
+                          {repeats * tiles * step, step, tiles * step}});
+      repeats = times(repeats, tiles * axes_[i].points);
+    }
+    for (Buffer<T>& buffer : workspace.stages) buffer.reserve(largest);
+    return stages;
+  }
+
+  const Job& job_;
+  const std::vector<TileAxis>& axes_;
+  const Kernels<T>& kernels_;
+  const bool is_fine_;
+  Indices phase_steps_;
+};

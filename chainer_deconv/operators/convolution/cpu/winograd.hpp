@@ -1,0 +1,234 @@
+// The Winograd method: vectors run along the channels, so it suits dense layers and tiny maps.
+#pragma once
+
+#include "filters.hpp"
+#include "partial_sums.hpp"
+#include "devices/cpu/src/team.hpp"
+
+// As chosen by winograd.py.
+struct WinogradSchedule {
+  Indices tile, box;  // for each axis: coarse pixels in a tile, and tiles in a box
+  Index coarse_strip, fine_strip;
+  Index strips_per_block;  // of the rows of a panel
+  Index boxes_per_round;   // whose spectra are kept at a time
+  Index parts;             // of the rounds, each with its own sum of the filter gradient
+  std::vector<double>
+      matrices;  // for each axis: those of the coarse pixels, the fine pixels and the taps
+};
+
+inline std::vector<TileAxis> tile_axes(const Job& job, const WinogradSchedule& schedule) {
+  std::vector<TileAxis> axes;
+  for (size_t i = 0; i < job.axes.size(); ++i) {
+    const Index taps = ceil_div(job.axes[i].kernel, job.axes[i].stride);
+    axes.push_back({schedule.tile[i], taps, schedule.tile[i] + taps - 1});
+  }
+  return axes;
+}
+
+template <class T>
+class Winograd {
+ public:
+  Winograd(const Job& job, const WinogradSchedule& schedule, const Kernels<T>& kernels)
+      : job_(job),
+        schedule_(schedule),
+        kernels_(kernels),
+        axes_(tile_axes(job, schedule)),
+        coarse_(job, false, schedule.coarse_strip, axes_, kernels),
+        fine_(job, true, schedule.fine_strip, axes_, kernels),
+        filters_(job, axes_, coarse_, fine_, kernels),
+        down_(job.pass == Pass::convolution ? fine_ : coarse_),
+        across_(job.pass == Pass::convolution ? coarse_ : fine_),
+        per_block_(std::min(schedule.strips_per_block, down_.strips)),
+        blocks_(ceil_div(down_.strips, per_block_)),
+        pitch_(times(per_block_, down_.width)),
+        team_(job.threads),
+        workspace_(team_.size()) {
+    const double* values = schedule.matrices.data();
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const TileAxis& axis = axes_[i];
+      values += coarse_.matrices.emplace_back(values, axis.points, axis.tile).values.size();
+      values += fine_.matrices.emplace_back(values, axis.points, axis.points).values.size();
+      values += filters_.matrices.emplace_back(values, axis.points, axis.taps).values.size();
+      points_ = times(points_, axis.points);
+      cut_into_boxes(i);
+    }
+    spectrum_size_ = times(points_, product(box_));
+    panel_rows_ = multiples(std::max(pitch_, product(box_)), filters_.columns);
+    tile_rows_ = multiples(product(box_), across_.width);
+  }
+
+  void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
+
+ private:
+  struct Workspace {
+    typename Side<T>::Workspace side;
+    typename Filters<T>::Workspace filters;
+    Buffer<T> down, across;
+  };
+
+  // A deconvolution's boxes overlap, so that each completes its pixels and none adds to another's.
+  void cut_into_boxes(size_t i) {
+    const Axis& axis = job_.axes[i];
+    const bool upward = job_.pass == Pass::deconvolution;
+    const Index tile = axes_[i].tile, overlap = upward ? axes_[i].taps - 1 : 0;
+    pixels_.push_back(
+        upward ? std::max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - overlap)
+               : axis.coarse);
+    box_.push_back(
+        std::min(std::max(schedule_.box[i], overlap / tile + 1), ceil_div(pixels_[i], tile)));
+    const Index covered = box_[i] * tile;
+    advances_.push_back(covered >= pixels_[i] ? covered : covered - overlap);
+    boxes_.push_back(1 + ceil_div(std::max<Index>(pixels_[i] - covered, 0), advances_[i]));
+  }
+
+  TileBox box_at(Index number) const {
+    TileBox box{unravel(number, boxes_), {}, {}, {}};
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const bool is_last = box.start[i] + 1 == boxes_[i];
+      const Index start = box.start[i] *= advances_[i], overlap = axes_[i].taps - 1;
+      box.tiles.push_back(std::min(box_[i], ceil_div(pixels_[i] - start, axes_[i].tile)));
+      box.first.push_back(start ? start + overlap : 0);
+      box.stop.push_back(start + box.tiles[i] * axes_[i].tile + (is_last ? overlap : 0));
+    }
+    return box;
+  }
+
+  typename Filters<T>::Block block_at(Index group, Index block, Index strip) const {
+    return {group, block * per_block_, std::min(per_block_, down_.strips - block * per_block_),
+            strip};
+  }
+
+  // A box's spectra on the side of the rows are [block][point][tile][pitch].
+  void analyse_down(const TileBox& box, Index group, Index strip, T* spectra,
+                    Workspace& workspace) const {
+    T* const spectrum =
+        spectra + strip / per_block_ * spectrum_size_ * pitch_ + strip % per_block_ * down_.width;
+    down_.analyse(box, group, strip, spectrum, pitch_, workspace.side);
+  }
+
+  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
+                      Workspace& workspace) const {
+    const Index tiles = product(box.tiles);
+    T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
+    for (Index number = 0; number < blocks_; ++number) {
+      const auto block = block_at(group, number, strip);
+      const T* const source = spectra + number * spectrum_size_ * pitch_;
+      filters_.read(block, workspace.filters);
+      for (Index column = 0; column < across_.width; column += filters_.columns)
+        filters_.template each_point<false>(
+            block, column, workspace.filters, [&](Index point, const T* matrix) {
+              kernels_.multiply(
+                  {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_,
+                   pitch_, 1, matrix, panel_rows_.data(),
+                   result + point * tiles * across_.width + column, tile_rows_.data(), number > 0});
+            });
+    }
+    across_.synthesise(box, group, strip, result, workspace.side);
+  }
+
+  void correlate() {
+    const Index boxes = product(boxes_), units = job_.groups * boxes,
+                size = times(spectrum_size_, blocks_ * pitch_);
+    // Whole boxes keep their spectra in one core's cache. Those left over are shared out by strips.
+    const Index whole =
+        schedule_.boxes_per_round >= team_.size() ? units - units % team_.size() : 0;
+    team_.run(whole, [&](Index unit, int member) {
+      Workspace& workspace = workspace_[member];
+      const TileBox box = box_at(unit % boxes);
+      T* const spectra = workspace.down.reserve(size);
+      for (Index strip = 0; strip < down_.strips; ++strip)
+        analyse_down(box, unit / boxes, strip, spectra, workspace);
+      for (Index strip = 0; strip < across_.strips; ++strip)
+        complete_strip(box, unit / boxes, strip, spectra, workspace);
+    });
+    for (Index first = whole, count; first < units; first += count) {
+      count = std::min(schedule_.boxes_per_round, units - first);
+      for (Index i = 0; i < count; ++i) workspace_[i].down.reserve(size);
+      team_.run(count * down_.strips, [&](Index item, int member) {
+        const Index i = item / down_.strips, unit = first + i;
+        analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips,
+                     workspace_[i].down.data(), workspace_[member]);
+      });
+      team_.run(count * across_.strips, [&](Index item, int member) {
+        const Index i = item / across_.strips, unit = first + i;
+        complete_strip(box_at(unit % boxes), unit / boxes, item % across_.strips,
+                       workspace_[i].down.data(), workspace_[member]);
+      });
+    }
+  }
+
+  // With one part, the threads share each round. With more, each takes whole parts.
+  void filter_gradient() {
+    const Index rounds = ceil_div(product(boxes_), schedule_.boxes_per_round),
+                parts = std::min(schedule_.parts, rounds);
+    const PartialSums<T> partial(job_, parts);
+    const auto sum_part = [&](Index item, Team& team, Workspace* members) {
+      const Index part = item % parts, begin = rounds * part / parts;
+      for (Index round = begin; round < rounds * (part + 1) / parts; ++round)
+        add_round(item / parts, round, partial[part], round > begin, team, members);
+    };
+    for (Index group = 0; parts == 1 && group < job_.groups; ++group)
+      sum_part(group, team_, workspace_.data());
+    team_.run(parts > 1 ? job_.groups * parts : 0, [&](Index item, int member) {
+      Team alone(1);
+      sum_part(item, alone, &workspace_[member]);
+    });
+    partial.add_up(team_);
+  }
+
+  void add_round(Index group, Index round, T* W, bool accumulate, Team& team,
+                 Workspace* members) const {
+    std::vector<TileBox> boxes;
+    Indices tiles;
+    const Index first = round * schedule_.boxes_per_round,
+                count = std::min(schedule_.boxes_per_round, product(boxes_) - first);
+    for (Index i = 0; i < count; ++i)
+      tiles.push_back(product(boxes.emplace_back(box_at(first + i)).tiles));
+    const Index down_size = times(spectrum_size_, blocks_ * pitch_),
+                strip_size = times(spectrum_size_, across_.width);
+    T* const downs = members->down.reserve(times(count, down_size));
+    T* const acrosses = members->across.reserve(times(count * across_.strips, strip_size));
+    const Index strips = across_.strips + down_.strips;
+    team.run(count * strips, [&](Index item, int member) {
+      const Index i = item / strips, strip = item % strips;
+      if (strip >= across_.strips)
+        return analyse_down(boxes[i], group, strip - across_.strips, downs + i * down_size,
+                            members[member]);
+      across_.analyse(boxes[i], group, strip, acrosses + (i * across_.strips + strip) * strip_size,
+                      across_.width, members[member].side);
+    });
+    team.run(blocks_ * across_.strips, [&](Index item, int member) {
+      const Index number = item % blocks_, strip = item / blocks_;
+      const auto block = block_at(group, number, strip);
+      typename Filters<T>::Workspace& workspace = members[member].filters;
+      filters_.reserve(block, workspace);
+      for (Index column = 0; column < across_.width; column += filters_.columns)
+        filters_.template each_point<true>(block, column, workspace, [&](Index point, T* matrix) {
+          for (Index i = 0; i < count; ++i) {
+            const T* const down =
+                downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
+            const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
+                                    point * tiles[i] * across_.width;
+            kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1, pitch_,
+                               across + column, tile_rows_.data(), matrix, panel_rows_.data(),
+                               i > 0});
+          }
+        });
+      filters_.write(block, W, accumulate, workspace);
+    });
+  }
+
+  const Job& job_;
+  const WinogradSchedule& schedule_;
+  const Kernels<T>& kernels_;
+  const std::vector<TileAxis> axes_;
+  Side<T> coarse_, fine_;
+  Filters<T> filters_;
+  const Side<T>&down_, &across_;  // the sides of a panel's rows, and of its lanes
+  const Index per_block_, blocks_, pitch_;
+  Indices pixels_, box_, advances_, boxes_;  // for each axis
+  Index points_ = 1, spectrum_size_;         // for each lane of a full box
+  Indices panel_rows_, tile_rows_;
+  Team team_;
+  std::vector<Workspace> workspace_;
+};

@@ -1,0 +1,149 @@
+"""Schedule the Winograd method of winograd.hpp."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_deconv.core.integers import ceil_div, even
+from chainer_deconv.operators.convolution.cpu.schedule import (
+    PARTIAL_SUM_BYTES,
+    Schedule,
+    Vectors,
+    fit_box,
+)
+from chainer_deconv.operators.convolution.cpu.transforms import transforms
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass
+
+MOST_POINTS = 8  # on one axis
+MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
+BOX_BYTES = 6 << 20  # for the spectra of one box
+ROUND_BYTES = 20 << 20  # for all that are kept at a time
+TILES = 64  # in a box: enough to pay for transforming W
+
+
+class _Line(NamedTuple):
+    """One axis, in pixels of the stride phases."""
+
+    pixels: int
+    taps: int
+    overlap: int  # between a deconvolution's boxes
+
+
+def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
+    """One for each sensible size of tile."""
+    lines = [_Line(geometry.batch, 1, 0)]
+    for axis in geometry.axes:
+        taps = ceil_div(axis.kernel, axis.stride)
+        if axis.dilate > 1 or axis.stride > axis.kernel or taps > MOST_POINTS:
+            return
+        if which is Pass.DECONVOLUTION:
+            pixels = max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - (taps - 1))
+            lines.append(_Line(pixels, taps, taps - 1))
+        else:
+            lines.append(_Line(axis.coarse, taps, 0))
+    # Two large tiles would lose too many digits, but one beside smaller ones need not.
+    sizes = [
+        tuple(_best_tile(line, last if line is lines[-1] else other) for line in lines)
+        for other, last in ((1, 1), (4, 4), (5, 5), (6, 6), (1, MOST_POINTS))
+    ]
+    for tiles in dict.fromkeys(sizes):
+        found = [transforms(tile, line.taps) for tile, line in zip(tiles, lines, strict=True)]
+        if math.prod(each.error_growth for each in found) <= MOST_ERROR_GROWTH:
+            matrices = tuple(np.concatenate([each.values for each in found]).tolist())
+            yield from _schedule(which, geometry, vectors, lines, tiles, matrices)
+
+
+def _best_tile(line: _Line, most_points: int) -> int:
+    tiles = range(1, max(most_points - line.taps + 1, 1) + 1) if line.taps > 1 else [1]
+    return min(tiles, key=lambda tile: ceil_div(line.pixels, tile) * (tile + line.taps - 1))
+
+
+def _schedule(
+    which: Pass,
+    geometry: Geometry,
+    vectors: Vectors,
+    lines: Sequence[_Line],
+    tiles: tuple[int, ...],
+    matrices: tuple[float, ...],
+) -> Iterator[Schedule]:
+    lanes, is_gradient = vectors.lanes, which is Pass.FILTER_GRADIENT
+    phases = math.prod(axis.stride for axis in geometry.axes)
+    points = math.prod(tile + line.taps - 1 for tile, line in zip(tiles, lines, strict=True))
+    taps = math.prod(line.taps for line in lines)
+
+    coarse_strip = _strip(geometry.coarse_channels, 1, vectors)
+    fine_strip = _strip(geometry.fine_channels, phases, vectors)
+    coarse = (ceil_div(geometry.coarse_channels, coarse_strip), coarse_strip)
+    fine = (ceil_div(geometry.fine_channels, fine_strip), fine_strip * phases)
+    (down_strips, down_width), (across_strips, across_width) = (
+        (fine, coarse) if which is Pass.CONVOLUTION else (coarse, fine)
+    )
+    per_block = even(down_strips, (48 if is_gradient else 128) // down_width)
+    down, across = down_strips * down_width, across_strips * across_width
+
+    kept = down + (across if is_gradient else across_width) + 2 * max(down_width, across_width)
+    tile_bytes = points * kept * vectors.item_bytes
+    room = min(TILES, BOX_BYTES // tile_bytes)
+    counts = [ceil_div(line.pixels, tile) for tile, line in zip(tiles, lines, strict=True)]
+    cut_costs = [line.taps / tile for tile, line in zip(tiles, lines, strict=True)]
+    cut_costs[-1] *= 8  # Long rows are cheap to move.
+    box = fit_box(counts, [0] * len(lines), cut_costs, max(room, 1))
+    boxes, total_tiles = 1, 1
+    for axis, (tile, line) in enumerate(zip(tiles, lines, strict=True)):
+        box[axis], pieces, all_tiles = _with_overlap(line, tile, box[axis])
+        boxes, total_tiles = boxes * pieces, total_tiles * all_tiles
+    box_bytes = math.prod(box) * tile_bytes
+    if box_bytes > 2 * BOX_BYTES or taps * per_block * down_width * across_width > 1 << 19:
+        return
+    per_round, parts = ROUND_BYTES // box_bytes, 1
+    panel_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
+    thread_bytes = panel_bytes + 3 * box_bytes * max(down_width, across_width) // kept
+    if is_gradient:
+        copies = PARTIAL_SUM_BYTES // (geometry.groups * down * across * taps * vectors.item_bytes)
+        if min(boxes // 2, copies) >= 8 and box_bytes <= 2 << 20:
+            per_round, parts, thread_bytes = 2, min(copies, 32), thread_bytes + 2 * box_bytes
+        else:
+            per_round = even(boxes, min(per_round, 4))
+
+    passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
+    transformed = sum(tile > 1 for tile in tiles)
+    cycles = points * total_tiles * down * across * 0.56 / lanes
+    cycles += (
+        points
+        * total_tiles
+        * (down + across)
+        * ((0.7 if is_gradient else 0.4) + (transformed + 1) * 2.5 / lanes)
+    )
+    cycles += (
+        passes_over_W
+        * down
+        * across
+        * (1.2 * taps + (points * 4 / lanes if transformed else 0) + points * 1.5 / lanes)
+    )
+    cycles += boxes * (down_strips + across_strips) * 8000
+    name = "winograd " + "x".join(map(str, tiles[1:]))
+    sizes = tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round, parts)
+    yield Schedule(
+        name.strip(), "winograd", sizes, cycles * geometry.groups, thread_bytes, matrices
+    )
+
+
+def _strip(channels: int, phases: int, vectors: Vectors) -> int:
+    """Channels that, in all their phases, are about as wide as a panel of W and pad little."""
+    lanes, width = vectors.lanes, max(vectors.panel, 128 // vectors.item_bytes)
+    unit = lanes if phases % 2 == 0 or channels <= lanes else 2 * lanes
+    usual = ceil_div(width, phases * unit) * unit
+    choices = [even(channels, usual, unit), even(channels, usual * 3 // 2, unit)]
+    return min(choices, key=lambda strip: ceil_div(channels, strip) * strip)
+
+
+def _with_overlap(line: _Line, tile: int, most: int) -> tuple[int, int, int]:
+    """On one axis: the tiles in a box, the boxes, and the tiles in all of them."""
+    if most * tile >= line.pixels:
+        return most, 1, most
+    most = max(most, 2 * line.overlap // tile + 1)
+    boxes = max(ceil_div(line.pixels - line.overlap, most * tile - line.overlap), 1)
+    covered = line.pixels + (boxes - 1) * line.overlap
+    return ceil_div(covered, boxes * tile), boxes, ceil_div(covered, tile)

@@ -1,0 +1,53 @@
+"""The coefficients by which CUDA kernels are ranked, in cycles of one multiprocessor.
+
+They start from the hardware's rates, and were adjusted by hand until the estimates ranked kernels
+as the tuner's timings do, on the benchmark's layers on an H100 and an H200.
+``python -m benchmarks.costs --gpu`` prints estimates beside timings, to adjust them again.
+"""
+
+# Tensor cores. A step is 8 words of the sum.
+TILE_ELEMENTS_PER_CYCLE = 128  # in one step
+LEAST_COLUMNS = 24  # A narrower tile takes as long.
+EXACT_PRODUCTS = 3  # for float32 that is split in two TF32 parts
+
+# Loads and stores.
+WINDOW_ELEMENTS_PER_CYCLE = 12  # from global to shared memory
+SKIPPED_ELEMENTS_PER_CYCLE = 16  # that lie between those of a strided load
+WEIGHT_WORDS_PER_CYCLE = 24
+ROWS_READ_PER_CYCLE = 4  # from shared memory, in one step
+RESULTS_PER_CYCLE = 10
+PHASE_ADDRESS_COST = 1 / 16  # in stores: each phase works out its own addresses
+GRADIENT_ELEMENTS_PER_CYCLE = 8
+GRADIENT_RUN_COST = 4  # in elements, for each run that is loaded
+UNOVERLAPPED = 0.7  # of the products or the loads, whichever take less time
+
+# Waiting, which the other blocks on a multiprocessor can fill.
+LOAD_LATENCY = 900
+CHUNK_WAIT, GRADIENT_CHUNK_WAIT = 400, 500
+BLOCK_WAIT, GRADIENT_BLOCK_WAIT = 3000, 8000
+UNFILLED = 0.1  # of the waiting
+
+# The other launches.
+ADD_SPLITS, ADD_SPLIT = 5000, 100
+ARRANGED_WORDS_PER_CYCLE = 200
+
+HOPELESS = 3  # times the best estimate
+
+# The shape of a box, in rows of the product.
+WINDOW_PIXEL_COST = 0.2
+RUN_COST = 8  # in pixels, for each run of a window
+UNALIGNED_FACTOR = 1.05  # for runs that are no multiple of 8
+
+
+def products(steps: float, rows: int, columns: int, exact: bool) -> float:
+    cycles = steps * rows * max(columns, LEAST_COLUMNS) / TILE_ELEMENTS_PER_CYCLE
+    return cycles * (EXACT_PRODUCTS if exact else 1)
+
+
+def overlapped(products: float, loads: float) -> float:
+    return max(products, loads) + UNOVERLAPPED * min(products, loads)
+
+
+def side_by_side(blocks: int, busy: float, waiting: float) -> float:
+    """For the blocks that share a multiprocessor."""
+    return max(busy * blocks, busy + waiting) + UNFILLED * waiting

@@ -1,0 +1,213 @@
+// Deconvolution (UPWARD) or convolution as an implicit matrix product on tensor cores.
+//
+// On the stride phases, both are convolutions with a stride of 1. A row of the product is a pixel
+// of a box; a column is a target channel; the sum runs over source channels and taps. The phases
+// belong to the fine array. On an axis that is *merged* they count as more channels. On one that is
+// not, they are *outer* phases, and are taken one at a time: by other blocks, or in later chunks of
+// the sum.
+//
+// Where the boxes are too few to fill the GPU, SPLITS blocks share each sum, SPLIT_CHUNKS apiece.
+
+TABLE(merged, MERGED)  // phases at a time: the stride, or 1
+TABLE(box, BOX)
+TABLE(window_step, WINDOW_STEPS)
+
+INLINE constexpr int phase_taps(int axis) { return ceil_div(ksize(axis), stride(axis)); }
+INLINE constexpr int halo(int axis) { return (phase_taps(axis) - 1) * dilate(axis); }
+INLINE constexpr int apart(int axis) { return stride(axis) / merged(axis); }
+INLINE constexpr int merged_after(int axis) { return product_from<merged>(axis + 1); }
+
+constexpr int SOURCE_PHASES = UPWARD ? 1 : merged_after(0),
+              TARGET_PHASES = UPWARD ? merged_after(0) : 1;
+constexpr int SOURCE_OUTER = UPWARD ? 1 : OUTER_PHASES, TARGET_OUTER = UPWARD ? OUTER_PHASES : 1;
+constexpr int CHUNKS = ceil_div(SOURCE_CHANNELS, CHUNK* PAIR);  // in one outer phase
+constexpr int TILES = ceil_div(TARGET_CHANNELS, TILE_CHANNELS) * TARGET_OUTER;
+constexpr int VEC4S_PER_TAP = ceil_div(CHUNK * SOURCE_PHASES, 4);
+constexpr int WINDOW_WORDS = VEC4S_PER_TAP * 4 * PLANE_PITCH,
+              STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
+
+struct Window {
+  static constexpr int PIXELS = WINDOW_PIXELS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
+                       PITCH = SOURCE_PHASES * PLANE_PITCH;
+  static constexpr int CHANNELS = SOURCE_CHANNELS;
+  static constexpr bool OF_SAMPLES = false;
+  static INLINE constexpr int phases(int axis) { return UPWARD ? 1 : merged(axis); }
+  static INLINE constexpr int extent(int axis) { return (box(axis) + halo(axis)) * phases(axis); }
+  static INLINE constexpr int step(int axis) { return UPWARD ? 1 : apart(axis); }
+  static INLINE int place(int axis, int i) {
+    return i / phases(axis) * window_step(axis) +
+           i % phases(axis) * merged_after(axis) * PLANE_PITCH;
+  }
+};
+
+// Lays W out as [group][tile][outer phase][chunk][part][vec4][column][4], with zeros for what is
+// lacking.
+KERNEL_NAMED(arrange, 256, 1) {
+  unsigned digits = blockIdx.x * 256 + threadIdx.x;
+  const int place = next_digit(&digits, PART_WORDS);
+  word* const to = reinterpret_cast<word*>(workspace) + digits * COLUMN_WORDS + place;
+  const int chunk = next_digit(&digits, CHUNKS);
+  unsigned outer_phase = next_digit(&digits, OUTER_PHASES);
+  const int tile = next_digit(&digits, TILES / TARGET_OUTER), group = digits;
+  if (group >= GROUPS) return;
+
+  const int column = place / 4 % COLUMNS, vec4 = place / VEC4_PITCH,
+            plane = vec4 % VEC4S_PER_TAP * 4 + place % 4;
+  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES,
+            source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
+  unsigned phases = UPWARD ? column : plane, shifts = vec4 / VEC4S_PER_TAP;
+  bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS &&
+                plane < CHUNK * SOURCE_PHASES;
+  int tap = 0, tap_step = 1;
+  INSIDE_OUT(axis) {
+    const int shift = next_digit(&shifts, phase_taps(axis)),
+              phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
+    const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
+                    next_digit(&outer_phase, apart(axis));
+    exists &= own < ksize(axis);
+    tap += own * tap_step, tap_step *= ksize(axis);
+  }
+  item values[PAIR];
+  UNROLLED(half, PAIR)
+    values[half] = exists && shifts == 0 && source + half < SOURCE_CHANNELS
+                       ? second[filter_at(group, UPWARD ? source + half : target,
+                                          UPWARD ? target : source + half) +
+                                tap]
+                       : item(0);
+  store<false>(to, values);
+}
+
+// Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
+template <class Result, class Convert>
+INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
+                       const item* bias, Result* out, int channels, Convert convert) {
+  constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
+  constexpr int PIXELS = BOX_PIXELS * TARGET_PHASES,
+                SHARERS = PIXELS < THREADS ? THREADS / PIXELS : 1;
+  float* const sums = reinterpret_cast<float*>(shared_words());
+  __syncthreads();
+  tile.each_sum([&](int row, int column, float sum) {
+    const int channel = column / TARGET_PHASES;
+    sums[column * PITCH + row] = sum + (bias && channel < channels ? widen(bias[channel]) : 0);
+  });
+  __syncthreads();
+  for (unsigned pixel = threadIdx.x; pixel < PIXELS * SHARERS; pixel += THREADS) {
+    unsigned digits = pixel;
+    const int across = next_digit(&digits, ACROSS), row = next_digit(&digits, BOX_PIXELS);
+    const int phase = next_digit(&digits, TARGET_PHASES / ACROSS) * ACROSS + across,
+              first_channel = digits;
+    unsigned rows = row, phases = phase;
+    bool exists = true;
+    number offset = 0;
+    INSIDE_OUT(axis) {
+      const int own = next_digit(&rows, box(axis));
+      const number index =
+          origin[axis] + (UPWARD ? own * stride(axis) + next_digit(&phases, merged(axis)) : own);
+      exists &= is_within(index, target.size[axis]);
+      offset += (exists ? index : 0) * target.step[axis];
+    }
+    if (!exists) continue;
+    Result* to = out + offset + first_channel * target.channel_step;
+#pragma unroll 8
+    for (int channel = first_channel; channel < channels;
+         channel += SHARERS, to += SHARERS * target.channel_step)
+      *to = convert(sums[(channel * TARGET_PHASES + phase) * PITCH + row]);
+  }
+}
+
+// The splits' sums follow the arranged weights, each laid out like the result.
+INLINE real* split_sums(real* workspace, const Sizes& sizes, int split) {
+  constexpr int ARRANGED = GROUPS * TILES * SOURCE_OUTER * CHUNKS * COLUMN_WORDS;
+  return workspace + ARRANGED + split * sizes.count;
+}
+
+#if SPLITS > 1
+KERNEL_NAMED(add_splits, 256, 1) {
+  const number i = blockIdx.x * 256 + threadIdx.x;
+  if (i >= sizes.count) return;
+  real sum = 0;
+#pragma unroll 8
+  for (int split = 0; split < SPLITS; ++split) sum += split_sums(workspace, sizes, split)[i];
+  out[i] = finish(sum, slope);
+}
+#endif
+
+KERNEL_NAMED(correlate, THREADS, BLOCKS) {
+  const Layout &source = SOURCE, &target = TARGET;
+  const int split = blockIdx.x % SPLITS, first_chunk = split * SPLIT_CHUNKS;  // It is even.
+  const int tile_number = blockIdx.x / SPLITS % TILES;
+  number flat = blockIdx.x / SPLITS / TILES, source_origin[AXES], target_origin[AXES];
+  unsigned target_phase = tile_number;
+  INSIDE_OUT(axis) {
+    number pixel = next_piece(&flat, sizes.pieces[axis]) * box(axis);
+    const int phase = UPWARD ? next_digit(&target_phase, apart(axis)) : 0;
+    if (UPWARD) pixel += (sizes.pad[axis] + apart(axis) - 1 - phase) / stride(axis);
+    const number fine = pixel * stride(axis) + phase - sizes.pad[axis];
+    source_origin[axis] = UPWARD ? pixel - halo(axis) : fine;
+    target_origin[axis] = UPWARD ? fine : pixel;
+  }
+  const int group = flat;
+  first += group * SOURCE_CHANNELS * source.channel_step;
+  const word* const weights =
+      reinterpret_cast<const word*>(workspace) +
+      (group * TILES + tile_number) * (SOURCE_OUTER * CHUNKS * COLUMN_WORDS);
+
+  word* const shared = shared_words();
+  if (CHUNK * SOURCE_PHASES % 4) {  // The planes that fill the last vec4 must be finite.
+    for (int i = CHUNK * Window::PITCH + threadIdx.x; i < WINDOW_WORDS; i += THREADS)
+      UNROLLED(stage, STAGES) shared[stage * STAGE_WORDS + COLUMN_WORDS + i] = 0;
+  }
+  Stager<Window> stager;
+  const auto fetch = [&](int serial) {
+    const int chunk = serial % CHUNKS;
+    if (SOURCE_OUTER > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
+      unsigned outer_phase = serial / CHUNKS;
+      number origin[AXES];
+      INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(&outer_phase, apart(axis));
+      stager.locate(source, origin);
+    }
+    stager.fetch(first + chunk * CHUNK * PAIR * source.channel_step, source,
+                 SOURCE_CHANNELS - chunk * CHUNK * PAIR);
+    UNROLLED(round, ceil_div(COLUMN_WORDS, 4 * THREADS)) {
+      const int i = 4 * (round * THREADS + threadIdx.x);
+      if (i < COLUMN_WORDS)
+        start_copy(shared + serial % 2 * STAGE_WORDS + i, weights + serial * COLUMN_WORDS + i);
+    }
+  };
+  if (SOURCE_OUTER == 1) stager.locate(source, source_origin);
+  fetch(first_chunk);
+  stager.put<true>(shared + COLUMN_WORDS);
+
+  Tile tile(
+      [](unsigned row) {
+        int offset = 0;
+        INSIDE_OUT(axis) offset += next_digit(&row, box(axis)) * window_step(axis);
+        return offset;
+      },
+      PLANE_PITCH);
+  // NVRTC unrolls this loop whole if it knows the count, whatever a pragma says.
+  const int chunks =
+      STAGES > 1 ? opaque(min(first_chunk + SPLIT_CHUNKS, SOURCE_OUTER * CHUNKS)) : 1;
+#pragma unroll 1
+  for (int chunk = first_chunk; chunk < chunks; ++chunk) {
+    const bool has_next = chunk + 1 < chunks;
+    publish();
+    if (has_next) fetch(chunk + 1);
+    const word* const stage = shared + chunk % 2 * STAGE_WORDS;
+    tile.start_chunk(stage + COLUMN_WORDS, stage);
+    if (has_next) stager.put<true>(shared + (chunk + 1) % 2 * STAGE_WORDS + COLUMN_WORDS);
+    tile.finish_chunk();
+  }
+
+  const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,
+            channel = group * TARGET_CHANNELS + first_channel;
+  const int channels = min(TILE_CHANNELS, TARGET_CHANNELS - first_channel);
+  const number start = channel * target.channel_step;
+  bias = bias && split == 0 ? bias + channel : nullptr;
+  if constexpr (SPLITS > 1)
+    write_tile(tile, target, target_origin, bias, split_sums(workspace, sizes, split) + start,
+               channels, [](real sum) { return sum; });
+  else
+    write_tile(tile, target, target_origin, bias, out + start, channels,
+               [&](real sum) { return finish(sum, slope); });
+}

@@ -1,0 +1,229 @@
+"""Plan product.cu: deconvolution and convolution on tensor cores."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
+from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.operators.convolution.cuda import costs, tiles
+from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
+from chainer_deconv.operators.convolution.gpu.program import Program, Task
+
+MOST_STEPS = 40  # in a chunk, all of which are unrolled
+LEAST_SPLIT_CHUNKS = 8  # Fewer take less time than the launch that adds the splits.
+MOST_WORKSPACE_BYTES = 192 << 20  # for the arranged weights; the sums of splits take far less
+
+# Threads, row tiles, most columns, and blocks on a multiprocessor.
+BLOCKS = [
+    (256, 1, 128, 2),
+    (512, 1, 128, 1),
+    (256, 2, 64, 2),
+    (256, 1, 64, 3),
+    (256, 1, 32, 4),
+    (256, 2, 32, 3),
+    (256, 1, 128, 1),
+    (256, 2, 128, 1),
+    (256, 2, 64, 1),
+    (128, 1, 64, 2),
+]
+
+
+class _Phases(NamedTuple):
+    """The layer on its stride phases, with those of the axes from `first` on merged."""
+
+    first: int
+    merged: list[int]
+    taps: list[int]  # of one phase
+    halos: list[int]
+    pixels: list[int]
+    outer: int  # the phases that are not merged
+
+
+def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
+    axes = task.axes
+    if any(a.stride > 1 and (a.dilate > 1 or a.stride > 2 * a.kernel) for a in axes):
+        return
+    strided = [index for index, axis in enumerate(axes) if axis.stride > 1]
+    for first in (*strided, len(axes)):
+        phases = _phases(task, first)
+        for threads, row_tiles, most_columns, blocks in BLOCKS:
+            if not task.upward or math.prod(phases.merged) <= most_columns:
+                tile = Tile(threads, row_tiles, most_columns)
+                yield from filter(None, [_Kernel(task, exact, phases, tile, blocks).schedule()])
+
+
+def _phases(task: Task, first: int) -> _Phases:
+    axes = task.axes
+    merged = [axis.stride if index >= first else 1 for index, axis in enumerate(axes)]
+    taps = [ceil_div(axis.kernel, axis.stride) for axis in axes]
+    pixels = [axis.coarse for axis in axes]
+    if task.upward:
+        # Merged phases start together, so a pad can add a pixel.
+        pixels = [ceil_div(a.fine + a.pad % m, a.stride) for a, m in zip(axes, merged, strict=True)]
+    halos = [(count - 1) * axis.dilate for count, axis in zip(taps, axes, strict=True)]
+    outer = math.prod(axis.stride for axis in axes[:first])
+    return _Phases(first, merged, taps, halos, pixels, outer)
+
+
+@functools.lru_cache(maxsize=64)
+def _box(sizes: tuple[int, ...], halos: tuple[int, ...], rows: int, may_be_odd: bool) -> list[int]:
+    """At most `rows` pixels, with little waste, few halo pixels and long runs."""
+    lasts = {last for last in (8, 16, 32, 64, 128, 256) if last <= rows}
+    if may_be_odd:
+        lasts |= {
+            ceil_div(sizes[-1], ceil_div(sizes[-1], most)) for most in (8, 11, 14, 22, 33, 43, 65)
+        }
+        lasts = {last for last in lasts if last <= rows}
+
+    def with_last(last: int) -> list[int]:
+        box = tiles.fill_box(sizes, halos, last, rows)
+        # Rows that the powers of two leave over go to the axis that makes best use of them.
+        grown = [
+            [*box[:a], box[a] * rows // math.prod(box), *box[a + 1 :]] for a in range(len(box) - 1)
+        ]
+        return min(grown, key=cost)
+
+    def cost(box: list[int]) -> float:
+        window = math.prod(size + halo for size, halo in zip(box, halos, strict=True))
+        boxes = math.prod(map(ceil_div, sizes, box))
+        loads = costs.WINDOW_PIXEL_COST * window * (1 + costs.RUN_COST / box[-1])
+        return boxes * (rows + loads) * (costs.UNALIGNED_FACTOR if box[-1] % 8 else 1)
+
+    best = min(map(with_last, sorted(lasts)), key=cost)
+    return [min(size, power_of_two(whole)) for size, whole in zip(best, sizes, strict=True)]
+
+
+class _Chunk(NamedTuple):
+    """The source channels that are staged at a time, and what they take."""
+
+    words: int  # of channels
+    count: int  # of chunks in a sum
+    vec4s: int  # for each tap
+    steps: int
+    column_words: int
+    team: int
+    shared_bytes: int
+
+
+class _Kernel:
+    """A block's tile, fitted to a typical task."""
+
+    def __init__(self, task: Task, exact: bool, phases: _Phases, tile: Tile, blocks: int) -> None:
+        self.task, self.exact, self.phases, self.blocks = task, exact, phases, blocks
+        merged, targets = math.prod(phases.merged), task.channels[1]
+        self.source_phases, self.target_phases = (1, merged) if task.upward else (merged, 1)
+        self.source_outer, target_outer = (1, phases.outer) if task.upward else (phases.outer, 1)
+        channel_tiles = ceil_div(targets, tile.columns // self.target_phases)
+        self.channels = ceil_div(targets, channel_tiles)
+        self.tile = tile._replace(columns=tiles.width_for(self.channels * self.target_phases))
+        self.column_tiles = task.geometry.groups * channel_tiles * target_outer
+        may_be_odd = tiles.has_own_kernels(task.axes[-1].coarse)
+        self.box = _box(tuple(phases.pixels), tuple(phases.halos), tile.rows, may_be_odd)
+        self.extents = [size + halo for size, halo in zip(self.box, phases.halos, strict=True)]
+        self.window_pixels = math.prod(self.extents) * self.source_phases
+        # The four planes of a vec4 start 8 banks apart.
+        self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
+        self.count = self.column_tiles * math.prod(map(ceil_div, phases.pixels, self.box))
+        self.slots = task.limits.multiprocessors * blocks
+
+    def schedule(self) -> Schedule | None:
+        chunk, tile = self._largest_chunk(), self.tile
+        if chunk is None or 4 * self._arranged(chunk) > MOST_WORKSPACE_BYTES or self.count >= 2**30:
+            return None
+        name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {self.blocks}"
+        name += f", {math.prod(self.phases.merged)} phases"
+        return Schedule(name, self._cycles(chunk), functools.partial(self._program, name, chunk))
+
+    def _largest_chunk(self) -> _Chunk | None:
+        """That the registers and the shared memory allow."""
+        task, tile, pair = self.task, self.tile, 4 // self.task.item_bytes
+        all_words, unit = ceil_div(task.channels[0], pair), 4 // math.gcd(4, self.source_phases)
+        for words in sorted({min(most, all_words) for most in (32, 16, 8, 4, unit, 1)})[::-1]:
+            vec4s = ceil_div(words * self.source_phases, 4)
+            steps = ceil_div(math.prod(self.phases.taps) * vec4s, 2)
+            count = self.source_outer * ceil_div(all_words, words)
+            staging = tiles.staging(self.window_pixels, words, tile.threads, pair)
+            column_words = (1 + self.exact) * steps * 8 * tile.columns
+            stages = min(count, 2) * (column_words + 4 * vec4s * self.pitch)
+            shared = 4 * max(stages, tile.columns * (tile.rows + 4))
+            if (
+                steps <= MOST_STEPS
+                and staging.registers <= tile.spare_registers(self.blocks, self.exact)
+                and shared <= tiles.shared_bytes_for(task.limits, self.blocks)
+            ):
+                return _Chunk(words, count, vec4s, steps, column_words, staging.team, shared)
+        return None
+
+    def _arranged(self, chunk: _Chunk) -> int:
+        """The words of W, once it is laid out for the kernel."""
+        return self.column_tiles * chunk.count * chunk.column_words
+
+    def _split_k(self, chunk: _Chunk) -> tuple[int, int]:
+        """The blocks that share a sum, and the chunks of each."""
+        share = 2 * ceil_div(chunk.count, 2 * max(self.slots // self.count, 1))
+        share = max(share, LEAST_SPLIT_CHUNKS)
+        return ceil_div(chunk.count, share), share
+
+    def _program(self, name: str, chunk: _Chunk, real: Task) -> Program:
+        tile, (splits, split_chunks) = self.tile, self._split_k(chunk)
+        window_steps = packed_strides(self.extents)
+        moves = [
+            axis.dilate * step for axis, step in zip(self.task.axes, window_steps, strict=True)
+        ]
+        shifts = tiles.flat_offsets(self.phases.taps, moves)
+        offsets = [shift + 4 * i * self.pitch for shift in shifts for i in range(chunk.vec4s)]
+        source = real.source(
+            [*tiles.FILES, "cuda/product.cu"],
+            **tiles.tile_constants(self.task, tile, self.blocks, self.exact),
+            MERGED=tuple(self.phases.merged),
+            OUTER_PHASES=self.phases.outer,
+            BOX=tuple(self.box),
+            BOX_PIXELS=math.prod(self.box),
+            TILE_CHANNELS=self.channels,
+            CHUNK=chunk.words,
+            STAGES=min(chunk.count, 2),
+            SPLITS=splits,
+            SPLIT_CHUNKS=split_chunks,
+            STEPS=chunk.steps,
+            VEC4_PITCH=4 * tile.columns,
+            VEC4_OFFSETS=(*offsets, 0),  # An odd vec4 out meets weights of zero.
+            PLANE_PITCH=self.pitch,
+            WINDOW_STEPS=tuple(window_steps),
+            WINDOW_PIXELS=self.window_pixels,
+            WINDOW_TEAM=chunk.team,
+        )
+        pieces = list(map(ceil_div, _phases(real, self.phases.first).pixels, self.box))
+        results = math.prod(real.geometry.shape(real.which.result)) if splits > 1 else 0
+        blocks, arranged = self.column_tiles * math.prod(pieces) * splits, self._arranged(chunk)
+        launches = (
+            Launch("arrange", ceil_div(arranged // (1 + self.exact), 256), 256),
+            Launch("correlate", blocks, tile.threads, chunk.shared_bytes),
+            *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
+        )
+        workspace_bytes = 4 * (arranged + splits * results)
+        return Program(name, source, launches, real.sizes(pieces, results), workspace_bytes, True)
+
+    def _cycles(self, chunk: _Chunk) -> float:
+        """One block's cycles on its multiprocessor, by what it keeps busy, times the waves."""
+        task, tile, (splits, split_chunks) = self.task, self.tile, self._split_k(chunk)
+        products = costs.products(chunk.steps, tile.rows, tile.columns, self.exact)
+        staged = chunk.words * 4 // task.item_bytes * self.window_pixels
+        loads = staged / costs.WINDOW_ELEMENTS_PER_CYCLE
+        loads += chunk.column_words / costs.WEIGHT_WORDS_PER_CYCLE
+        loads += chunk.steps * tile.rows / costs.ROWS_READ_PER_CYCLE
+        stores = math.prod(self.box) * self.channels * self.target_phases / costs.RESULTS_PER_CYCLE
+        stores *= 1 + self.target_phases / self.channels * costs.PHASE_ADDRESS_COST
+        scattered = task.axes[-1].stride // self.phases.merged[-1]
+        if task.upward:
+            stores *= scattered
+        else:
+            loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
+        chunks = min(chunk.count, split_chunks)
+        busy = chunks * costs.overlapped(products, loads) + stores
+        waiting = costs.CHUNK_WAIT + max(costs.LOAD_LATENCY - max(products, loads), 0)
+        wave = costs.side_by_side(self.blocks, busy, chunks * waiting + costs.BLOCK_WAIT)
+        cycles = ceil_div(self.count * splits, self.slots) * wave
+        cycles += (splits > 1) * (costs.ADD_SPLITS + costs.ADD_SPLIT * splits)
+        return cycles + self._arranged(chunk) / costs.ARRANGED_WORDS_PER_CYCLE

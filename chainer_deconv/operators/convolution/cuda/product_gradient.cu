@@ -1,0 +1,104 @@
+// The filter gradient as an implicit matrix product on tensor cores.
+//
+// A row of the product is a fine channel and a tap; a column is a coarse channel; the sum runs over
+// the coarse pixels, one box to a chunk. A word of float16 pairs two samples. A block sums one part
+// of the boxes. On the first APART axes, each tap has blocks of its own, so the window needs no
+// halo.
+
+TABLE(box, BOX)
+TABLE(window_step, WINDOW_STEPS)
+
+INLINE constexpr int pixels_after(int axis) { return product_from<box>(axis + 1); }
+INLINE constexpr int advance(int axis) { return axis == 0 ? PAIR : 1; }
+
+constexpr int TILE_TAPS = product_from<ksize>(APART);
+constexpr int WINDOW_WORDS = (TILE_CHANNELS * PLANE_PITCH + 3) / 4 * 4,
+              STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
+
+struct Window {
+  static constexpr int PIXELS = WINDOW_PIXELS, TEAM = WINDOW_TEAM, PLANES = TILE_CHANNELS,
+                       PITCH = PLANE_PITCH, CHANNELS = FINE_CHANNELS;
+  static constexpr bool OF_SAMPLES = true;
+  static INLINE constexpr int extent(int axis) {
+    return axis < APART ? box(axis)
+                        : (box(axis) - 1) * stride(axis) + (ksize(axis) - 1) * dilate(axis) + 1;
+  }
+  static INLINE constexpr int step(int axis) {
+    return axis < APART ? advance(axis) * stride(axis) : 1;
+  }
+  static INLINE int place(int axis, int i) { return i * window_step(axis); }
+};
+
+struct Columns {
+  static constexpr int PIXELS = 8 * STEPS, TEAM = COLUMN_TEAM, PLANES = COLUMNS, PITCH = 4,
+                       CHANNELS = COARSE_CHANNELS;
+  static constexpr bool OF_SAMPLES = true;
+  static INLINE constexpr int extent(int axis) { return box(axis); }
+  static INLINE constexpr int step(int axis) { return advance(axis); }
+  static INLINE int place(int axis, int i) {
+    return i * pixels_after(axis) / 4 * VEC4_PITCH + i * pixels_after(axis) % 4;
+  }
+};
+
+KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
+  unsigned digits = blockIdx.x;
+  const int tap_set = next_digit(&digits, TAPS / TILE_TAPS);
+  const int fine_channel =
+      next_digit(&digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
+  const int coarse_channel = next_digit(&digits, ceil_div(COARSE_CHANNELS, COLUMNS)) * COLUMNS;
+  const int group = next_digit(&digits, GROUPS), part = digits;
+  first += (group * COARSE_CHANNELS + coarse_channel) * sizes.coarse.channel_step;
+  second += (group * FINE_CHANNELS + fine_channel) * sizes.fine.channel_step;
+
+  Stager<Window> window;
+  Stager<Columns> columns;
+  const auto fetch = [&](number flat) {
+    number coarse[AXES], fine[AXES];
+    unsigned taps = tap_set;
+    INSIDE_OUT(axis) {
+      coarse[axis] = next_piece(&flat, sizes.pieces[axis]) * box(axis) * advance(axis);
+      fine[axis] = coarse[axis] * stride(axis) - sizes.pad[axis];
+      if (axis < APART) fine[axis] += next_digit(&taps, ksize(axis)) * dilate(axis);
+    }
+    columns.locate(sizes.coarse, coarse);
+    columns.fetch(first, sizes.coarse, COARSE_CHANNELS - coarse_channel);
+    window.locate(sizes.fine, fine);
+    window.fetch(second, sizes.fine, FINE_CHANNELS - fine_channel);
+  };
+  const auto stage = [](number flat) { return shared_words() + flat % 2 * STAGE_WORDS; };
+  const auto put = [&](number flat) {
+    columns.put<false>(stage(flat));
+    window.put<true>(stage(flat) + COLUMN_WORDS);
+  };
+  const number start = int64(sizes.count) * part / sizes.parts,
+               stop = int64(sizes.count) * (part + 1) / sizes.parts;
+  fetch(start);
+  put(start);
+
+  Tile tile(
+      [](unsigned row) {
+        int offset = 0;
+        INSIDE_OUT(axis)
+          if (axis >= APART)
+            offset += next_digit(&row, ksize(axis)) * dilate(axis) * window_step(axis);
+        return offset + int(row % TILE_CHANNELS) * PLANE_PITCH;
+      },
+      stride(LAST));
+#pragma unroll 1
+  for (number flat = start; flat < stop; ++flat) {
+    publish();
+    if (flat + 1 < stop) fetch(flat + 1);
+    tile.start_chunk(stage(flat) + COLUMN_WORDS, stage(flat));
+    if (flat + 1 < stop) put(flat + 1);
+    tile.finish_chunk();
+  }
+
+  float* const sums = workspace + part * WEIGHTS + filter_at(group, coarse_channel, fine_channel) +
+                      tap_set * TILE_TAPS;
+  tile.each_sum([&](int row, int column, float sum) {
+    const int channel = row / TILE_TAPS;
+    if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
+        coarse_channel + column < COARSE_CHANNELS)
+      sums[filter_at(0, column, channel) + row % TILE_TAPS] = sum;
+  });
+}

@@ -1,0 +1,170 @@
+"""Plan product_gradient.cu: the filter gradient on tensor cores."""
+
+import collections
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
+from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.operators.convolution.cuda import costs, tiles
+from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
+from chainer_deconv.operators.convolution.geometry import Axis
+from chainer_deconv.operators.convolution.gpu.program import Program, Task
+
+MOST_WORKSPACE_BYTES = 256 << 20
+
+# Threads, row tiles, most columns, and blocks on a multiprocessor.
+BLOCKS = [
+    (512, 1, 128, 1),
+    (256, 2, 128, 1),
+    (256, 1, 128, 1),
+    (256, 1, 128, 2),
+    (256, 2, 64, 1),
+    (256, 1, 64, 2),
+    (256, 2, 32, 2),
+    (256, 1, 32, 3),
+    (384, 1, 64, 1),
+    (128, 1, 128, 3),
+    (128, 1, 64, 4),
+    (128, 1, 64, 2),
+]
+
+
+def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
+    kernels = [axis.kernel for axis in task.axes]
+    for threads, row_tiles, most_columns, blocks in BLOCKS:
+        coarse = task.geometry.coarse_channels
+        tile = Tile(
+            threads, row_tiles, tiles.width_for(ceil_div(coarse, ceil_div(coarse, most_columns)))
+        )
+        # Leave as many of the inner axes' taps in the rows as fit, or else fewer.
+        for apart in range(1, len(kernels)):
+            if math.prod(kernels[apart:]) <= tile.rows and (
+                found := _schedule(task, exact, tile, blocks, apart)
+            ):
+                yield found
+                break
+
+
+def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> Schedule | None:
+    axes, (fine, coarse), pair, parts = task.axes, task.channels, 4 // task.item_bytes, 1 + exact
+    tile_taps = math.prod(axis.kernel for axis in axes[apart:])
+    row_tiles = ceil_div(fine, tile.rows // tile_taps)
+    tile_channels = ceil_div(fine, row_tiles)
+    pixels = _pixels(task)
+    vec4_pitch = 4 * tile.columns + 4  # so that the pixels of a run go to different banks
+
+    # The largest box that the registers and the shared memory allow.
+    for box_pixels in (256, 128, 64, 32, 16, 8):
+        if box_pixels > max(math.prod(map(power_of_two, pixels)), 8):
+            continue
+        box = _box(axes, pixels, apart, box_pixels)
+        extents = _extents(axes, box, apart)
+        window = tiles.staging(math.prod(extents), tile_channels, tile.threads, pair)
+        columns = tiles.staging(box_pixels, tile.columns, tile.threads, pair)
+        if window.registers + columns.registers > tile.spare_registers(blocks, exact):
+            continue
+        pitch, *window_steps = _padded_steps(
+            tuple(a._replace(coarse=0, fine=0, pad=0) for a in axes), tuple(extents), apart
+        )
+        shared = 8 * (parts * box_pixels // 4 * vec4_pitch + tile_channels * pitch + 3)
+        if shared <= tiles.shared_bytes_for(task.limits, blocks):
+            break
+    else:
+        return None
+
+    count = math.prod(map(ceil_div, pixels, box))
+    units = (
+        task.geometry.groups
+        * ceil_div(coarse, tile.columns)
+        * row_tiles
+        * task.geometry.taps
+        // tile_taps
+    )
+    slots = task.limits.multiprocessors * blocks
+    shares = max(min(slots // units, count // 4), 1)
+    if 4 * task.weights * shares > MOST_WORKSPACE_BYTES or count >= 2**30:
+        return None
+    pixel_steps = [
+        step * (1 if a < apart else axes[a].stride) for a, step in enumerate(window_steps)
+    ]
+    name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {blocks}"
+
+    def program(real: Task) -> Program:
+        source = real.source(
+            [*tiles.FILES, "gpu/partial_sums.h", "cuda/product_gradient.cu"],
+            **tiles.tile_constants(task, tile, blocks, exact),
+            APART=apart,
+            BOX=tuple(box),
+            TILE_CHANNELS=tile_channels,
+            STEPS=box_pixels // 8,
+            VEC4_PITCH=vec4_pitch,
+            VEC4_OFFSETS=tuple(tiles.flat_offsets(box, pixel_steps)[::4]),
+            PLANE_PITCH=pitch,
+            WINDOW_STEPS=tuple(window_steps),
+            WINDOW_PIXELS=math.prod(extents),
+            WINDOW_TEAM=window.team,
+            COLUMN_TEAM=columns.team,
+        )
+        pieces = list(map(ceil_div, _pixels(real), box))
+        used = min(shares, math.prod(pieces))
+        launches = Launch("sum_part", units * used, tile.threads, shared), real.adding_parts(used)
+        sizes = real.sizes(pieces, math.prod(pieces), used)
+        return Program(name, source, launches, sizes, 4 * real.weights * used, True)
+
+    # One chunk's cycles on its multiprocessor, by what it keeps busy.
+    products = costs.products(box_pixels / 8, tile.rows, tile.columns, exact)
+    staged = pair * (tile_channels * math.prod(extents) + tile.columns * box_pixels)
+    loads = staged / costs.GRADIENT_ELEMENTS_PER_CYCLE * (1 + costs.GRADIENT_RUN_COST / box[-1])
+    busy = costs.overlapped(
+        products, loads + box_pixels / 8 * tile.rows / costs.ROWS_READ_PER_CYCLE
+    )
+    waiting = costs.GRADIENT_CHUNK_WAIT + max(costs.LOAD_LATENCY - busy, 0)
+    wave = ceil_div(count, shares) * costs.side_by_side(blocks, busy, waiting)
+    cycles = ceil_div(units * shares, slots) * (wave + costs.GRADIENT_BLOCK_WAIT)
+    return Schedule(name, cycles, program)
+
+
+def _pixels(task: Task) -> list[int]:
+    batch, *sizes = (axis.coarse for axis in task.axes)
+    return [ceil_div(batch, 4 // task.item_bytes), *sizes]
+
+
+def _extents(axes: Sequence[Axis], box: Sequence[int], apart: int) -> list[int]:
+    """Of the fine pixels under a box."""
+    reaches = [axis._replace(coarse=size).reach for axis, size in zip(axes, box, strict=True)]
+    return [*box[:apart], *reaches[apart:]]
+
+
+def _box(axes: Sequence[Axis], sizes: Sequence[int], apart: int, box_pixels: int) -> list[int]:
+    halos = [0 if a < apart else max(axis.span / axis.stride - 1, 0) for a, axis in enumerate(axes)]
+
+    def cost(box: list[int]) -> float:
+        moved = math.prod(size + halo for size, halo in zip(box, halos, strict=True)) + box_pixels
+        return math.prod(map(ceil_div, sizes, box)) * moved * (1 + costs.RUN_COST / box[-1])
+
+    lasts = [last for last in (4, 8, 16, 32, 64) if last <= box_pixels]
+    return min((tiles.fill_box(sizes, halos, last, box_pixels) for last in lasts), key=cost)
+
+
+@functools.lru_cache(maxsize=1024)
+def _padded_steps(axes: tuple[Axis, ...], extents: tuple[int, ...], apart: int) -> list[int]:
+    """The steps of a window's planes and axes, padded so that a warp's reads meet in few banks."""
+
+    def with_pads(row_pad: int, plane_pad: int) -> list[int]:
+        pitch, *steps = packed_strides([1, *extents[:-1], extents[-1] + row_pad])
+        return [pitch + plane_pad, *steps]
+
+    def conflicts(steps: list[int]) -> int:
+        counts = [8, *(axis.kernel for axis in axes[apart:])]
+        moves = [
+            steps[0],
+            *(axis.dilate * s for axis, s in zip(axes[apart:], steps[1 + apart :], strict=True)),
+        ]
+        rows = tiles.flat_offsets([min(count, 8) for count in counts[-4:]], moves[-4:])[:8]
+        words = {row + word * axes[-1].stride for row in rows for word in range(4)}
+        return max(collections.Counter(word % 32 for word in words).values())
+
+    by_row = min(range(9), key=lambda pad: conflicts(with_pads(pad, 0)))
+    return min((with_pads(by_row, pad) for pad in range(0, 32, 2)), key=conflicts)

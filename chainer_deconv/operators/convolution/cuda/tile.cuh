@@ -1,0 +1,107 @@
+// A block's tile of a matrix product, ROWS by COLUMNS, summed a chunk of STEPS * 8 words at a time.
+//
+// The left operand is never formed: a row is an offset into a window of pixels in shared memory,
+// and a word is another. A *vec4* is four words of the sum. For EXACT float32, each operand is the
+// sum of a high and a low TF32 part.
+
+constexpr int PAIR = 4 / ITEM_BYTES;  // numbers in a word
+constexpr int PARTS = EXACT ? 2 : 1;
+constexpr int ROWS = THREADS / 2 * ROW_TILES;
+constexpr int PART_WORDS = 2 * STEPS * VEC4_PITCH, COLUMN_WORDS = PARTS * PART_WORDS;
+
+TABLE(vec4_offset, VEC4_OFFSETS)
+
+// The product of a table's entries from one axis on.
+template <int (*entry)(int)>
+INLINE constexpr int product_from(int first) {
+  int product = 1;
+  UNROLLED(axis, AXES) product *= axis >= first ? entry(axis) : 1;
+  return product;
+}
+
+INLINE word low_part(float value, word high) {
+  return __float_as_uint(value - __uint_as_float(high));
+}
+
+class Tile {
+ public:
+  // A thread reads, and has the sums of, rows 0 and 1 of each of its row tiles.
+  static INLINE int row(int tile, int half) {
+    return (threadIdx.x / 32 * ROW_TILES + tile) * 16 + threadIdx.x % 32 / 4 + 8 * half;
+  }
+
+  // Offset(row) is where a row starts; `word_step` leads to the next word of a vec4.
+  template <class Offset>
+  INLINE Tile(Offset offset, int word_step) {
+    UNROLLED(tile, ROW_TILES) {
+      UNROLLED(half, 2) starts_[tile][half] = offset(row(tile, half)) + threadIdx.x % 4 * word_step;
+      UNROLLED(i, COLUMNS / 2) sums_[tile][i] = 0;
+    }
+  }
+
+  // The products may still be running when this returns.
+  INLINE void start_chunk(const word* window, const word* columns) {
+    UNROLLED(batch, ceil_div(STEPS, BATCH)) {
+      word rows[BATCH][ROW_TILES][PARTS][4];
+      UNROLLED(i, BATCH)
+        if (batch * BATCH + i < STEPS)
+          UNROLLED(tile, ROW_TILES)
+            UNROLLED(j, 4) {
+              const word value =
+                  window[starts_[tile][j % 2] + vec4_offset(2 * (batch * BATCH + i) + j / 2)];
+              // Half of TF32's last digit, added, rounds. A NaN that this spoils stays in the low
+              // part.
+              rows[i][tile][0][j] = EXACT ? (value + 0x1000) & 0xffffe000 : value;
+              if (EXACT)
+                rows[i][tile][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][tile][0][j]);
+            }
+      begin_products();
+      UNROLLED(i, BATCH)
+        if (batch * BATCH + i < STEPS)
+          UNROLLED(tile, ROW_TILES) {
+            const word* const high = columns + 2 * (batch * BATCH + i) * VEC4_PITCH;
+            if constexpr (EXACT) {
+              if (batch + i == 0) add<false>(chunk_[tile], rows[i][tile][PARTS - 1], high);
+              else add<true>(chunk_[tile], rows[i][tile][PARTS - 1], high);
+              add<true>(chunk_[tile], rows[i][tile][0], high + PART_WORDS);
+              add<true>(chunk_[tile], rows[i][tile][0], high);
+            } else {
+              add<true>(sums_[tile], rows[i][tile][0], high);
+            }
+          }
+      commit_products();
+      await_products<1>();
+    }
+  }
+
+  // Tensor cores round their sums toward zero, so EXACT sums leave them after every chunk.
+  INLINE void finish_chunk() {
+    await_products<0>();
+    UNROLLED(tile, ROW_TILES)
+      UNROLLED(i, COLUMNS / 2) {
+        pin(EXACT ? chunk_[tile][i] : sums_[tile][i]);
+        if (EXACT) sums_[tile][i] += chunk_[tile][i];
+      }
+  }
+
+  // Calls visit(row, column, sum).
+  template <class Visit>
+  INLINE void each_sum(Visit visit) const {
+    UNROLLED(i, COLUMNS / 2)
+      UNROLLED(tile, ROW_TILES)
+        visit(row(tile, i / 2 % 2), i / 4 * 8 + int(threadIdx.x % 4) * 2 + i % 2, sums_[tile][i]);
+  }
+
+ private:
+  static constexpr int WIDTH = COLUMNS & -COLUMNS;  // of one instruction
+  static constexpr int BATCH = COLUMNS <= 32 && ROW_TILES * PARTS == 1 ? 2 : 1;  // steps to a wait
+
+  template <bool KEEP>
+  static INLINE void add(float* sums, const word (&rows)[4], const word* columns) {
+    UNROLLED(i, COLUMNS / WIDTH)
+      multiply<WIDTH, VEC4_PITCH, KEEP>(sums + i * WIDTH / 2, rows, columns + i * WIDTH * 4);
+  }
+
+  int starts_[ROW_TILES][2];
+  float sums_[ROW_TILES][COLUMNS / 2], chunk_[ROW_TILES][COLUMNS / 2];
+};

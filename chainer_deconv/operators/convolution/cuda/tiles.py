@@ -1,0 +1,119 @@
+"""What the planners of the two tensor-core kernels share."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from chainer_deconv.core.integers import ceil_div, power_of_two
+from chainer_deconv.devices.kernels import Limits
+from chainer_deconv.operators.convolution.gpu.program import Program, Task
+
+FILES = [f"cuda/{name}.cuh" for name in ("instructions", "tile", "stager")]
+WIDTHS = (8, 16, 32, 48, 64, 96, 128)  # columns that take at most three instructions
+LEAST_CAPABILITY = 80
+
+
+class Schedule(NamedTuple):
+    """A kernel, planned for a typical task and fit for any of similar sizes."""
+
+    name: str
+    cycles: float  # an estimate, good enough to rank by
+    program: Callable[[Task], Program]
+
+
+class Tile(NamedTuple):
+    """Of a block's tile."""
+
+    threads: int
+    row_tiles: int  # of 16 rows, for each warp
+    columns: int
+
+    @property
+    def rows(self) -> int:
+        return self.threads // 2 * self.row_tiles
+
+    def registers(self, blocks: int) -> int:
+        return min(65536 // (self.threads * blocks), 255)
+
+    def spare_registers(self, blocks: int, exact: bool) -> int:
+        """Those left for staging, after the sums, the left operand and the bookkeeping."""
+        operands = (2 if exact else 1) * self.row_tiles
+        left = 8 * max(operands, 2 if self.columns <= 32 else 1)
+        return self.registers(blocks) - operands * self.columns // 2 - left - 24
+
+
+class Staging(NamedTuple):
+    """How the threads share the loading of some planes of pixels: see stager.cuh."""
+
+    team: int
+    registers: int
+
+
+def staging(pixels: int, planes: int, threads: int, pair: int) -> Staging:
+    def with_team(team: int) -> Staging:
+        rounds = ceil_div(pixels, team)
+        return Staging(team, rounds * (pair * ceil_div(planes, threads // team) + 2))
+
+    teams = [team for team in (threads, 256, 128, 64, 32) if threads % team == 0]
+    teams += [team for team in (16, 8) if pixels <= team]
+    return min(map(with_team, teams), key=lambda found: found.registers)
+
+
+def width_for(columns: int) -> int:
+    return next(width for width in WIDTHS if width >= columns)
+
+
+def shared_bytes_for(limits: Limits, blocks: int) -> int:
+    """What each of that many blocks on a multiprocessor can have. The driver keeps 1 KiB."""
+    return min(limits.shared_per_multiprocessor // blocks - 1024, limits.shared_per_block)
+
+
+def has_own_kernels(size: int) -> bool:
+    """Small and round sizes do. The others share, so that a changing length rarely compiles."""
+    return size <= 40 or (size <= 256 and size % 8 == 0) or (size <= 1024 and size % 64 == 0)
+
+
+def typical(task: Task) -> Task:
+    """The task that stands for all of similar sizes."""
+    axes = []
+    for axis in task.geometry.axes:
+        size = (
+            axis.coarse if has_own_kernels(axis.coarse) else power_of_two(axis.coarse) * 7 // 8 - 1
+        )
+        axes.append(
+            axis._replace(coarse=size, fine=max(axis.fine + (size - axis.coarse) * axis.stride, 1))
+        )
+    batch = power_of_two(task.geometry.batch)
+    return task._replace(geometry=task.geometry._replace(batch=batch, axes=tuple(axes)))
+
+
+def flat_offsets(counts: Sequence[int], steps: Sequence[int]) -> list[int]:
+    ranges = [range(0, count * step, step) for count, step in zip(counts, steps, strict=True)]
+    return [sum(offsets) for offsets in itertools.product(*ranges)]
+
+
+def tile_constants(task: Task, tile: Tile, blocks: int, exact: bool) -> dict[str, int]:
+    return {
+        "THREADS": tile.threads,
+        "ROW_TILES": tile.row_tiles,
+        "COLUMNS": tile.columns,
+        "BLOCKS": blocks,
+        "EXACT": exact,
+        "WARPGROUPS": task.limits.capability == 90,
+    }
+
+
+def fill_box(sizes: Sequence[int], halos: Sequence[float], last: int, pixels: int) -> list[int]:
+    """A box of powers of two, `last` long, that has up to `pixels` pixels and little halo."""
+    box = [1] * (len(sizes) - 1) + [last]
+
+    def gain(axis: int) -> float:
+        size, half = sizes[axis], box[axis]
+        # The share of a doubled box that is halo or lies past the end, against the present one's.
+        before = ceil_div(size, half) * (half + halos[axis])
+        return before / (ceil_div(size, 2 * half) * (2 * half + halos[axis])) + axis * 1e-3
+
+    while 2 * math.prod(box) <= pixels:
+        box[max(range(len(box) - 1), key=gain)] *= 2
+    return box

@@ -1,0 +1,1 @@
+"""The ``cudnn`` back end: ``planning`` needs no GPU, and ``graph`` calls cuDNN."""

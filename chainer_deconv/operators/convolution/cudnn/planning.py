@@ -1,0 +1,74 @@
+"""Put a problem in cuDNN's terms, or refuse it. Needs no GPU."""
+
+import math
+import os
+from typing import NamedTuple
+
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Role
+from chainer_deconv.operators.convolution.problem import Problem
+
+EPILOGUE = "operators/convolution/cudnn/epilogue.cu"
+
+_INDEX_LIMIT = 2**31
+_GROUP_TILE = 32  # channels
+
+
+class Layout(NamedTuple):
+    """cuDNN accepts unequal pads, but some engines then give wrong results. So it gets equal ones,
+    around a fine array that has been given margins of zeros where needed."""
+
+    geometry: Geometry  # with two or three axes, and the margins
+    inside: tuple[slice, ...]  # the pixels of the real fine array
+
+    @property
+    def has_margins(self) -> bool:
+        return self.inside != tuple(slice(0, size) for size in self.geometry.fine_size)
+
+
+def layout(problem: Problem, settings: Settings) -> Layout:
+    if settings.backend != "cudnn":
+        if not settings.use_cudnn:
+            raise Refusal("chainer.config.use_cudnn is 'never'")
+        if os.environ.get("CHAINER_CUDNN") == "0":
+            raise Refusal("CHAINER_CUDNN is 0")
+    geometry = problem.geometry
+    axes = [axis for axis in geometry.axes if axis != UNIT_AXIS]
+    if len(axes) > 3:
+        raise Refusal(f"cuDNN takes at most 3 spatial axes, not {len(axes)}")
+    axes = [UNIT_AXIS] * (2 - len(axes)) + axes
+    equal = [_with_equal_pads(axis) for axis in axes]
+    geometry = geometry._replace(axes=tuple(equal))
+    sizes = [math.prod(geometry.shape(role)) for role in Role]
+    if max(sizes + [max(axis.reach, axis.stride, axis.pad) for axis in axes]) >= _INDEX_LIMIT:
+        raise Refusal("cuDNN's kernels are not trusted with sizes of 2**31 and more")
+    margins = [old.pad - new.pad for old, new in zip(axes, equal, strict=True)]
+    inside = (slice(first, first + axis.fine) for first, axis in zip(margins, axes, strict=True))
+    return Layout(geometry, tuple(inside))
+
+
+def barred_notes(problem: Problem, settings: Settings) -> list[str]:
+    """The numerical notes of the engines that must not run."""
+    notes = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"]
+    notes += ["FFT", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]  # These lose digits too.
+    # On float32, tensor cores mean TF32, and cuDNN would use them unasked.
+    unasked = problem.dtype == "float32" and settings.tensor_core != "always"
+    # To fill their tiles, these engines mix small groups, and a NaN would cross between them.
+    _, groups, *channels, _ = problem.geometry
+    mixing = groups > 1 and math.gcd(*channels) % _GROUP_TILE != 0
+    if unasked or mixing or settings.tensor_core == "never":
+        notes.append("TENSOR_CORE")
+    if settings.deterministic:
+        notes.append("NONDETERMINISTIC")
+    return notes
+
+
+def _with_equal_pads(axis: Axis) -> Axis:
+    # cuDNN derives the coarse size by a division that rounds down, so `stride` trailing pads fit.
+    least = axis.reach - axis.pad - axis.fine
+    most = least + axis.stride - 1
+    if most < 0:
+        raise Refusal("cuDNN cannot extend the output by a whole stride or more")
+    pad = min(axis.pad, most)
+    return axis._replace(pad=pad, fine=axis.fine + (axis.pad - pad) + max(least - pad, 0))

@@ -1,0 +1,55 @@
+"""One pass, as the engine sees it.
+
+Its inputs are the two operands and perhaps a bias. Its one scalar is the *slope*: the epilogue
+multiplies negative results by it, after the bias.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_deconv.core.dtypes import Dtype, sum_dtype
+from chainer_deconv.core.integers import power_of_two
+from chainer_deconv.devices import Device
+from chainer_deconv.engine.operator import Scalars, Specs
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass
+
+
+class Problem(NamedTuple):
+    which: Pass
+    geometry: Geometry
+    dtypes: tuple[Dtype, ...]  # of the operands, the result and, if there is one, the bias
+    device: Device
+    is_rectified: bool = False  # whether the slope is other than 1
+
+    @property
+    def title(self) -> str:
+        return self.which.title
+
+    @property
+    def dtype(self) -> Dtype:
+        """The narrowest type that holds every array's values."""
+        return np.result_type(*self.dtypes).newbyteorder("=")
+
+    @property
+    def sum_dtype(self) -> Dtype:
+        return sum_dtype(self.dtype)
+
+    @property
+    def inputs(self) -> Specs:
+        shapes = [*map(self.geometry.shape, self.which.operands), self.outputs[0][0][1:2]]
+        return list(zip(shapes, self.dtypes[:2] + self.dtypes[3:], strict=False))
+
+    @property
+    def outputs(self) -> Specs:
+        return ((self.geometry.shape(self.which.result), self.dtypes[2]),)
+
+    @property
+    def trial_scalars(self) -> Scalars:
+        return (0.5 if self.is_rectified else 1.0,)
+
+    def size_class(self) -> "Problem":
+        """With batch and sizes rounded up to powers of two, inputs of any length tune rarely."""
+        axes = tuple(a._replace(coarse=power_of_two(a.coarse), fine=0) for a in self.geometry.axes)
+        batch = power_of_two(self.geometry.batch)
+        return self._replace(geometry=self.geometry._replace(batch=batch, axes=axes))

@@ -1,0 +1,41 @@
+"""Launch kernel.cu."""
+
+import functools
+import math
+from typing import cast
+
+import numpy as np
+
+from chainer_deconv.core.dtypes import sum_dtype
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import packets
+from chainer_deconv.devices.cuda.device import Gpu, by_value
+from chainer_deconv.devices.kernels import Launch, Source
+from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.operators.pointwise import Problem, formulas
+
+
+def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
+    return [Candidate("packets", functools.partial(_plan, problem))]
+
+
+def source(formula: str, inputs: int, item_bytes: int) -> Source:
+    file, chosen = "operators/pointwise/kernel.cu", formulas().index(formula)
+    return packets.source(file, item_bytes, packets.width(item_bytes), CHOSEN=chosen, INPUTS=inputs)
+
+
+def _plan(problem: Problem) -> Plan:
+    device, dtype = cast(Gpu, problem.device), np.result_type(*problem.dtypes)
+    count, code = (
+        math.prod(problem.shape),
+        source(problem.title, len(problem.dtypes), dtype.itemsize),
+    )
+    blocks = packets.blocks(count // packets.width(dtype.itemsize))
+    launch = device.launcher(code, Launch("apply", blocks, packets.THREADS))
+    size, scalar_dtype = by_value(count, "i8"), sum_dtype(dtype)
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        scalar = by_value(scalars[0], scalar_dtype)
+        launch((inputs[0].data, inputs[-1].data, outputs[0].data, size, scalar))
+
+    return device.on_any_arrays(run, dtype)

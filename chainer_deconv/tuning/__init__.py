@@ -1,1 +1,0 @@
-"""Find the fastest candidate for a GPU problem by timing them."""

@@ -1,0 +1,62 @@
+"""Compile the CUDA sources with NVRTC, which needs no GPU."""
+
+import pytest
+from gpus import DEVICES
+from layers import TABLE, problem
+
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices import kernels
+from chainer_deconv.devices.cuda import compiling, packets
+from chainer_deconv.operators import pointwise
+from chainer_deconv.operators.channel_sum import cuda as channel_sum
+from chainer_deconv.operators.convolution.cuda import planning
+from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE
+from chainer_deconv.operators.convolution.geometry import Pass
+from chainer_deconv.operators.pointwise import cuda as pointwise_cuda
+
+pytestmark = pytest.mark.tools
+
+
+def compile_for(capability, source):
+    from cuda.bindings import nvrtc
+
+    options = [
+        each.encode() for each in compiling.options(capability, nvrtc.nvrtcGetSupportedArchs()[1])
+    ]
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.text(compiling.DIALECT).encode(), b"kernel.cu", 0, [], []
+    )
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+@pytest.mark.parametrize("capability", [75, 90, 999])
+@pytest.mark.parametrize(("size", "width"), [(2, 1), (2, 8), (4, 4), (8, 2)])
+def test_bias_and_its_gradient(capability, size, width):
+    compile_for(capability, packets.source(EPILOGUE, size, width, RECTIFIED=width > 2))
+    compile_for(capability, packets.source(channel_sum.FILE, size, width))
+
+
+@pytest.mark.parametrize("formula", pointwise.formulas())
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_formulas(formula, size):
+    compile_for(90, pointwise_cuda.source(formula, 2, size))
+
+
+@pytest.mark.parametrize("device", ["T4", "A100", "H100", "RTX 5090"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("which", Pass)
+def test_kernels(device, dtype, which):
+    task = problem(TABLE["kernel 4, stride 2"], dtype, which)
+    programs = planning.programs(task, Settings(), DEVICES[device])
+    assert programs
+    for source in {program.source.files: program.source for program in programs}.values():
+        compile_for(DEVICES[device].capability, source)
+
+
+def test_only_integers_reach_the_compiler():
+    with pytest.raises(TypeError):
+        kernels.source([EPILOGUE], WIDTH="1; evil()").text(())

@@ -1,0 +1,105 @@
+"""The kernels' planners, with the limits of large, small and old GPUs."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from gpus import DEVICES
+from layers import TABLE, problem, random_layer
+from reference import Layer
+
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.operators.convolution.cuda import planning
+from chainer_deconv.operators.convolution.geometry import Pass
+from chainer_deconv.operators.convolution.gpu.program import _divisor
+
+DENSE = Layer((32, 32), 4, 2, 1, batch=32, c_in=512, c_out=256)
+LARGE = [
+    DENSE,
+    Layer((64, 64), 16, 8, 4, batch=16, c_in=21, c_out=21),
+    Layer((16, 16, 16), 7, 1, 3, c_in=64, c_out=64),
+    Layer((64, 64), 3, 1, 24, dilate=24, c_in=256, c_out=256),
+    Layer((1, 1), 4, batch=70_000, c_in=128, c_out=1024),
+    Layer((512, 512), 2, 2, batch=300, c_in=16, c_out=16),
+]
+
+
+def programs(layer, device="H100", dtype="float32", which=Pass.DECONVOLUTION, **settings):
+    return planning.programs(problem(layer, dtype, which), Settings(**settings), DEVICES[device])
+
+
+def kinds(found):
+    return {program.name.partition(",")[0] for program in found}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("which", Pass)
+def test_launches_fit_the_device(device, which):
+    planned = 0
+    for index, layer in enumerate([*LARGE, *TABLE.values(), *map(random_layer, range(10))]):
+        found = programs(layer, device, ["float32", "float16"][index % 2], which)
+        assert len({program.name for program in found}) == len(found)
+        for program in found:
+            planned += 1
+            assert program.workspace_bytes <= 256 << 20
+            assert max(program.sizes) < 2 ** (8 * program.number_bytes - 1)
+            for launch in program.launches:
+                assert 0 < launch.blocks < 2**31 and launch.threads <= 1024
+                assert launch.shared_bytes <= DEVICES[device].shared_per_block
+    assert planned > 30
+
+
+def test_less_shared_memory_splits_the_channels():
+    def channels_at_a_time(device):
+        return max(dict(program.source.constants)["CHUNK"] for program in programs(DENSE, device))
+
+    assert channels_at_a_time("RTX 3060") < channels_at_a_time("H100")
+    assert kinds(programs(DENSE, "RTX 3060")) == {"product"}
+
+
+@pytest.mark.parametrize("which", [Pass.DECONVOLUTION, Pass.CONVOLUTION])
+def test_few_pixels_with_long_sums_still_fill_the_device(which):
+    neck = Layer((2, 2), 4, 2, 1, batch=1, c_in=1024, c_out=512)
+    assert programs(neck, which=which)[0].launches[1].blocks >= DEVICES["H100"].multiprocessors // 2
+
+
+def test_tensor_cores_only_where_they_exist_and_are_allowed():
+    layer = TABLE["few outputs"]
+    assert kinds(programs(layer)) == {"direct", "product"}
+    for found in (
+        programs(layer, "T4"),
+        programs(layer, dtype="float64"),
+        programs(layer, tensor_core="never"),
+    ):
+        assert kinds(found) == {"direct"}
+
+
+@pytest.mark.parametrize(("setting", "exact"), [("auto", True), ("always", False)])
+def test_float32_is_exact_unless_tf32_is_allowed(setting, exact):
+    assert {dict(r.source.constants)["EXACT"] for r in programs(DENSE, tensor_core=setting)} == {
+        exact
+    }
+
+
+def test_wide_indices_only_where_needed():
+    assert {program.number_bytes for program in programs(DENSE)} == {4}
+    assert {program.number_bytes for program in programs(LARGE[-1])} == {8}
+
+
+@pytest.mark.parametrize("which", Pass)
+@pytest.mark.parametrize("layer", [Layer((1,), 16, 8, 4, c_in=256, c_out=128), TABLE["1-D"]])
+def test_varying_lengths_and_batches_share_kernels(layer, which):
+    random = np.random.default_rng(0)
+    sources = set()
+    for _ in range(150):
+        size, batch = int(random.integers(100, 4000)), int(random.integers(4, 33))
+        changed = dataclasses.replace(layer, size=(size,), batch=batch)
+        sources.add(programs(changed, which=which)[0].source)
+    assert len(sources) <= 25
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 640, 65_537, 2**30 + 1, 2**31 - 1])
+def test_division_by_multiplying(divisor):
+    _, magic, shift = _divisor(divisor)
+    for number in 0, divisor - 1, divisor, 2**31 - 1, (2**31 - 1) // divisor * divisor - 1:
+        assert number * (magic % 2**32) >> shift == number // divisor

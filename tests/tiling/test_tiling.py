@@ -1,0 +1,301 @@
+"""Tiled results equal untiled ones."""
+
+import re
+
+import chainer
+import chainer.functions as F
+import chainer.link_hooks
+import chainer.links as L
+import numpy as np
+import pytest
+from reference import assert_close
+
+import chainer_deconv.functions as ours
+import chainer_deconv.links as our_links
+from chainer_deconv import tiled
+
+
+def conv(c_in=2, c_out=2, ksize=3, stride=1, pad=1, ndim=2, **options):
+    return L.ConvolutionND(ndim, c_in, c_out, ksize, stride, pad, initial_bias=0.3, **options)
+
+
+class UNet(chainer.ChainList):
+    """With `pad` 0, the original: skip connections are cropped, and few sizes fit."""
+
+    def __init__(self, ndim, pad, depth=2, factor=2):
+        super().__init__()
+        self.factor = factor
+        for _ in range(depth):
+            self.append(conv(pad=pad, ndim=ndim))
+            self.append(L.DeconvolutionND(ndim, 2, 2, factor, factor))
+            self.append(conv(4, pad=pad, ndim=ndim))
+
+    def forward(self, x, level=0):
+        if level == len(self):
+            return x
+        down, up, mix = self[level : level + 3]
+        skip = F.relu(down(x))
+        h = up(self.forward(F.max_pooling_nd(skip, self.factor, cover_all=False), level + 3))
+        margins = [(a - b) // 2 for a, b in zip(skip.shape[2:], h.shape[2:], strict=True)]
+        crop = (slice(m, size - m) for m, size in zip(margins, skip.shape[2:], strict=True))
+        return mix(F.concat([skip[(..., *crop)], h]))
+
+
+def pixel_shuffle(x):
+    n, c, height, width = x.shape
+    return (
+        x.reshape(n, c // 4, 2, 2, height, width)
+        .transpose(0, 1, 4, 2, 5, 3)
+        .reshape(n, -1, 2 * height, 2 * width)
+    )
+
+
+def with_skip(layer, join=F.add):
+    return lambda x: join(x, layer(x))
+
+
+def back_to_size(down, up):
+    return lambda x: x + up(down(x), outsize=x.shape[2:])
+
+
+def pooled_and_back(x):
+    h, indexes = F.max_pooling_2d(x, 2, return_indices=True)
+    return F.upsampling_2d(h, indexes, 2, outsize=x.shape[2:])
+
+
+def our_decoder(x):
+    with chainer.no_backprop_mode():
+        h, switches = ours.max_pooling_with_switches_nd(x, 3, 2, 1)
+        h = ours.response_normalization_nd(h, 4, 0.5, 0.75)
+        return ours.max_unpooling_nd(h, switches, x.shape[2:])
+
+
+# Each makes layers for two channels.
+LOCAL = {
+    "UpConv7": lambda: [conv(pad=0), F.leaky_relu, conv(pad=0), L.Deconvolution2D(2, 3, 4, 2, 3)],
+    "dilated": lambda: [L.DilatedConvolution2D(2, 2, 3, pad=4, dilate=4), with_skip(conv())],
+    "down": lambda: [conv(stride=(2, 3)), F.tanh, conv(ksize=4, stride=2, cover_all=True)],
+    "down 3, up 2": lambda: [
+        conv(stride=3),
+        our_links.Deconvolution2D(2, 2, 5, 2, [(0, 3), (1, 0)]),
+    ],
+    "up, then down": lambda: [
+        our_links.Deconvolution2D(2, 2, 1, 3, output_padding=2),
+        conv(stride=2),
+    ],
+    "outsize": lambda: [back_to_size(conv(stride=2), our_links.Deconvolution2D(2, 2, 3, 2, 1))],
+    "same": lambda: [
+        lambda x: ours.convolution_nd(x, np.ones((2, 2, 4, 5), "f"), stride=3, pad="same")
+    ],
+    "pooling": lambda: [
+        lambda x: F.max_pooling_2d(x, 3, 2, 1),
+        lambda x: F.average_pooling_2d(x, 3, 1, 1),
+        lambda x: F.average_pooling_nd(x, 2, 1, 1, None),
+        lambda x: F.unpooling_2d(x, 3, 2),
+    ],
+    "our decoder": lambda: [our_decoder, conv()],
+    "switches": lambda: [conv(), pooled_and_back, conv()],
+    "normalisation": lambda: [
+        conv(),
+        L.BatchNormalization(2, initial_avg_var=2),
+        L.PReLU((2,)),
+        F.dropout,
+        L.Scale(1, 2, True),
+        F.local_response_normalization,
+        lambda x: F.normalize(x * np.float32([[[2]], [[3]]])),
+        F.softmax,
+    ],
+    "reflection": lambda: [
+        lambda x: F.pad(x, [(0, 0), (0, 0), (3, 1), (0, 4)], "reflect"),
+        conv(pad=0),
+    ],
+    "pixel shuffle": lambda: [
+        conv(c_out=8),
+        pixel_shuffle,
+        conv(),
+        lambda x: F.space2depth(x, 2),
+        lambda x: F.depth2space(x, 2),
+    ],
+    "resize": lambda: [
+        conv(),
+        lambda x: F.resize_images(x, (2 * x.shape[2], 4 * x.shape[3]), align_corners=False),
+    ],
+    "repeat and crop": lambda: [lambda x: F.repeat(x, 3, 2)[:, ::-1, 4:-1, 1::2], conv()],
+    "axes move": lambda: [
+        lambda x: F.swapaxes(x, 2, 3),
+        conv(stride=(1, 2)),
+        lambda x: F.moveaxis(x, 1, -1)[:, None, ..., 0],
+    ],
+    "across channels": lambda: [
+        conv(),
+        lambda x: F.stack(F.separate(x, 1), 0),
+        lambda x: F.max(x, 0) - F.mean(x, 0),
+    ],
+    "spectral norm": lambda: [conv().add_hook(chainer.link_hooks.SpectralNormalization())],
+    "deep": lambda: [with_skip(conv(ksize=7, pad=3), F.maximum) for _ in range(6)],
+}
+
+
+def sample(*shape):
+    return np.random.default_rng(0).standard_normal(shape, "f")
+
+
+def check(model, x, **options):
+    """Returns the shapes that the model was given."""
+    with chainer.using_config("train", False):
+        expected, shapes = model(chainer.Variable(x)).array, []
+    result = tiled(lambda part: shapes.append(part.shape) or model(part), x, **options)
+    assert_close(result, expected)
+    return shapes
+
+
+@pytest.mark.parametrize(("size", "tile"), [((61, 50), 8), ((48, 67), (13, 100)), ((40, 41), 1)])
+@pytest.mark.parametrize("name", LOCAL)
+def test_models(name, size, tile):
+    np.random.seed(0)
+    shapes = check(chainer.Sequential(*LOCAL[name]()), sample(2, 2, *size), tile=tile)
+    assert len(shapes) > 4 and shapes[-1][2] < size[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "tile"),
+    [
+        (UNet(1, 1, depth=3, factor=5), (5000,), 700),
+        (UNet(1, 0, depth=4), (1086,), 100),
+        (UNet(2, 1, depth=4), (256, 208), 50),
+        (UNet(2, 0), (110, 90), 30),
+        (chainer.Sequential(conv(c_out=8, ksize=8, stride=8, pad=0), pixel_shuffle), (96, 80), 24),
+        (UNet(3, 1), (48, 40, 44), 16),
+    ],
+)
+def test_models_with_a_neck(model, size, tile):
+    assert max(shape[2] for shape in check(model, sample(1, 2, *size), tile=tile)) < size[0]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_chains(seed):
+    random, model = np.random.default_rng(seed), chainer.Sequential()
+    for _ in range(random.integers(1, 6)):
+        ksize, stride, dilate, before, after = (
+            int(n) for n in random.integers([1, 1, 1, 0, 0], [6, 4, 3, 5, 5])
+        )
+        function = [ours.convolution_nd, ours.deconvolution_nd][random.integers(2)]
+        W, b = random.standard_normal((2, 2, ksize), "f"), random.standard_normal(2, "f")
+        options = {"stride": stride, "pad": [(before, after)], "dilate": dilate}
+        model.append(lambda x, f=function, W=W, b=b, options=options: f(x, W, b, **options))
+    check(model, sample(1, 2, int(random.integers(1500, 2000))), tile=int(random.integers(20, 300)))
+
+
+def test_the_overlap_is_no_more_than_needed():
+    model = chainer.Sequential(conv(), conv(pad=0))
+    assert max(check(model, sample(1, 2, 200, 200), tile=50)) == (1, 2, 54, 54)
+
+
+class Blur(chainer.FunctionNode):
+    def forward(self, inputs):
+        padded = np.pad(inputs[0], [(0, 0), (0, 0), (2, 2)])
+        return (np.repeat(padded[..., :-4] + padded[..., 4:], 2, 2),)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: Blur().apply((x,))[0],
+        lambda x: chainer.Variable(Blur().forward([x.array])[0]),
+        lambda x: x + x.array**2,
+    ],
+)
+def test_halo_vouches_for_the_unknown(model):
+    with pytest.raises(ValueError, match="give halo="):
+        tiled(model, sample(1, 1, 99), tile=10)
+    check(model, sample(1, 1, 99), tile=10, halo=2)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, chainer.Variable])
+def test_a_map_of_positions_is_refused(wrap):
+    with pytest.raises(ValueError, match="varies with position"):
+        tiled(lambda x: x + wrap(np.arange(x.shape[2], dtype="f")), sample(1, 1, 99), tile=10)
+
+
+def test_halo_overrides():
+    model, x = conv(ndim=1), sample(1, 2, 100)
+    assert max(check(model, x, tile=20, halo=7)) == (1, 2, 34)
+    assert abs(tiled(model, x, tile=20, halo=0) - model(x).array).max() > 0.01
+
+
+def squeeze_and_excite(x):
+    return x * F.broadcast_to(F.average_pooling_2d(x, x.shape[2:]), x.shape)
+
+
+@pytest.mark.parametrize("halo", [None, 4])
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (lambda x: F.average_pooling_2d(x, x.shape[2:]), "global pooling"),
+        (squeeze_and_excite, "BroadcastTo: .*global pooling"),
+        (lambda x: x - F.mean(x, (2, 3), keepdims=True), "Mean: .*global pooling"),
+        (L.GroupNormalization(1, 2), "GroupNormalization: .*whole input"),
+        (lambda x: F.linear(x, np.ones((2, x[0].size), "f")), "Reshape: it flattens"),
+        (lambda x: F.softmax(x, 3), "Softmax: .*whole tiled axis"),
+        (lambda x: F.resize_images(x, (2 * x.shape[2], 2 * x.shape[3])), "align_corners=False"),
+        (lambda x: x[..., ::-1], "reverses"),
+        (lambda x: x[..., :5], "size|grow"),
+        (lambda x: F.pad(x, 1, "wrap"), "mode='wrap'"),
+        (lambda x: (x, x), "gives a tuple"),
+    ],
+)
+def test_refusals(model, reason, halo):
+    with pytest.raises(ValueError, match=reason):
+        tiled(model, sample(1, 2, 64, 64), tile=16, halo=halo)
+
+
+def test_an_axis_that_is_not_cut_may_be_global():
+    check(lambda x: F.softmax(x, 3), sample(1, 2, 64, 9), tile=16)
+
+
+def test_a_broken_model_raises_its_own_error():
+    with pytest.raises(chainer.utils.type_check.InvalidType):
+        tiled(L.Convolution2D(3, 3, 3), sample(1, 2, 64, 64), tile=16)
+
+
+def test_bad_arguments():
+    x, model = sample(1, 2, 40, 40), conv()
+    for options, message in [
+        ({"x": x[0, 0]}, r"x has shape \(40, 40\)"),
+        ({"x": x.tolist()}, "x is a list"),
+        ({"tile": 0}, "tile=0"),
+        ({"halo": (1, 2, 3)}, "halo="),
+        ({"out": x[..., 1:].copy()}, r"out is \(1, 2, 40, 39\) float32: .*\(1, 2, 40, 40\)"),
+        ({"out": x.astype("u1")}, "uint8"),
+        ({"out": np.broadcast_to(x.copy(), x.shape)}, "read-only"),
+        ({"out": x}, "shares memory"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tiled(model, **{"x": x, "tile": 16} | options)
+    assert (x == sample(1, 2, 40, 40)).all()
+
+
+def test_model_on_a_device_with_data_on_the_host(backend, capsys):
+    model, x = our_links.Deconvolution2D(2, 2, 4, 2, 1), sample(1, 2, 48, 48)
+    with chainer.using_config("train", False):
+        model.to_device(backend.chainer_device)
+        expected = model(*backend.send(x)).array
+    result = tiled(model, chainer.Variable(x), tile=16, progress=True)
+    assert type(result) is np.ndarray
+    assert_close(expected, result)
+    assert_close(tiled(model, *backend.send(x), tile=16), result)
+    assert re.search(r"100%.*px/s", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("mode", ["r", "c"])
+def test_memory_maps(tmp_path, mode):
+    model, x = conv(), sample(1, 2, 50, 50)
+    np.save(tmp_path / "x.npy", x)
+    mapped = np.load(tmp_path / "x.npy", mode)
+    if mode == "c":
+        mapped[...] = x = -x  # Only this process has these values.
+    out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", "f", x.shape)
+    assert tiled(model, mapped, 16, out) is out
+    assert_close(np.load(tmp_path / "y.npy"), model(x).array)
+    with pytest.raises(ValueError, match="shares memory"):
+        tiled(model, mapped, 16, np.load(tmp_path / "x.npy", "r+"))
