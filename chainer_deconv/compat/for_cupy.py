@@ -6,6 +6,7 @@ imported Chainer.
 
 import importlib.util
 import re
+import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -83,3 +84,28 @@ def unpack_other_dtypes(
         offset += received.nbytes
         if received is not target:
             target[...] = received
+
+
+@around(
+    *(
+        f"chainer.distributions:{name}.sample_n"
+        for name in (
+            "Cauchy",
+            "Exponential",
+            "Geometric",
+            "Gumbel",
+            "LogNormal",
+            "Pareto",
+            "Uniform",
+        )
+    )
+)
+def sample_float16_in_float32(stock: Callable[..., Any], distribution: Any, n: int) -> Any:
+    """CuPy draws no float16."""
+    chainer, parameters = sys.modules["chainer"], distribution.params
+    first = next(iter(parameters.values()))
+    if first.dtype != "float16" or first.xp is not chainer.backends.cuda.cupy:
+        return stock(distribution, n)
+    wide = {name: chainer.functions.cast(value, "float32") for name, value in parameters.items()}
+    (kind,) = (each for each in type(distribution).__mro__ if each.__module__ == stock.__module__)
+    return chainer.functions.cast(stock(kind(**wide), n), "float16")

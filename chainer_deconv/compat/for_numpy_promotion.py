@@ -21,6 +21,7 @@ _LOSS = "chainer.functions.loss"
 _NORMALIZATION = "chainer.functions.normalization"
 _POOLING = "chainer.functions.pooling"
 _LARGEST_HALF = 65504
+_OPTIONS = {"eps", "decay", "rmax", "dmax", "k", "alpha", "beta", "x_min", "x_max"}
 
 
 @around(
@@ -122,11 +123,12 @@ def sum_micro_average_in_float64(stock: Stock, extension: Any, trainer: Any) -> 
     f"{_NORMALIZATION}.decorrelated_batch_normalization:DecorrelatedBatchNormalization.__init__",
     f"{_NORMALIZATION}.layer_normalization:LayerNormalization.__init__",
     f"{_NORMALIZATION}.local_response_normalization:LocalResponseNormalization.__init__",
+    "chainer.functions.math.clip:Clip.__init__",
 )
 def unwrap_numpy_options(stock: Stock, node: Any, *arguments: Any, **named: Any) -> None:
     """As Python numbers, they leave the type of an array alone."""
     stock(node, *arguments, **named)
-    for name in vars(node).keys() & {"eps", "decay", "rmax", "dmax", "k", "alpha", "beta"}:
+    for name in vars(node).keys() & _OPTIONS:
         setattr(node, name, _unwrapped(getattr(node, name)))
 
 

@@ -110,13 +110,14 @@ FUNCTIONS = {
     **_each(
         "absolute arccos arcsin arctan arctanh argmax argmin ceil cos cosh crelu cumsum elu erf "
         "erfc erfcx erfinv exp expm1 flatten fliplr flipud floor hard_sigmoid identity "
-        "leaky_relu log1p log_ndtr log_softmax logsumexp max mean min ndtr normalize prod relu "
-        "relu6 selu sigmoid sign sin sinh softmax softplus square sum tan tanh transpose "
-        "batch_l2_norm_squared average decov separate",
+        "leaky_relu log1p log_ndtr log_softmax logsumexp max min ndtr normalize prod relu "
+        "relu6 selu sigmoid sign sin sinh softmax softplus square tan tanh transpose "
+        "batch_l2_norm_squared decov separate",
         lambda f: lambda d: f(d(3, 4, low=-0.8, high=0.8)),
     ),
     **_each(
-        "digamma fix lgamma log log10 log2 rsqrt sqrt", lambda f: lambda d: f(d.positive(3, 4))
+        "average digamma fix lgamma log log10 log2 mean rsqrt sqrt sum",
+        lambda f: lambda d: f(d.positive(3, 4)),
     ),
     **_each("erfcinv ndtri", lambda f: lambda d: f(d.share(3, 4))),
     **_each(
@@ -410,7 +411,8 @@ OPTIMIZERS = {
             *("RMSprop", "RMSpropGraves", "SMORMS3"),
         )
     },
-    "MSVAG": _trained(lambda: optimizers.MSVAG(RATE, beta=0.5)),
+    # Its first step divides rounding errors by 1e-4.
+    "MSVAG": _trained(lambda: optimizers.MSVAG(RATE, beta=0.5), master=True),
     "AdaDelta": _trained(lambda: optimizers.AdaDelta(eps=EPS)),
     "Adam, master weights": _trained(lambda: optimizers.Adam(RATE), master=True),
     "GradientClipping": _trained(_sgd, lambda: optimizer_hooks.GradientClipping(f64(1))),

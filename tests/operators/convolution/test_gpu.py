@@ -84,13 +84,18 @@ def test_workspace_limit(backend, monkeypatch, limit):
     sizes, alloc = [], cupy.cuda.alloc
     monkeypatch.setattr(cupy.cuda, "alloc", lambda size: sizes.append(size) or alloc(size))
     monkeypatch.setattr(settings, "workspace_limit", None)
-    arrays = on_gpu(DENSE, "float16")
+    x, W, _, gy = on_gpu(DENSE, "float16")
+
+    def passes():
+        ops.deconvolution(x, W, None, 2, 1), ops.convolution(gy, W, None, 2, 1)
+        ops.filter_gradient(x, gy, 4, 2, 1)
+
     with chainer_deconv.using_backend("cudnn"):
-        forward_backward(*arrays, **DENSE.options)
+        passes()
         assert max(sizes) > limit
         sizes.clear()
         chainer.cuda.set_max_workspace_size(limit)
-        forward_backward(*arrays, **DENSE.options)
+        passes()
     assert max(sizes) <= limit
 
 
