@@ -16,7 +16,7 @@ import chainer_deconv
 from chainer_deconv import ops
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.cpu.cores import allowed_cores
-from chainer_deconv.operators.convolution.cpu import direct, winograd
+from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
 
 pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
 
@@ -58,6 +58,8 @@ def test_table_on_every_level(backend, level, dtype):
 def test_random_layers_in_small_boxes(backend, monkeypatch, level, seed):
     monkeypatch.setattr(direct, "CACHE_BYTES", 1 << (10 + seed % 7))
     monkeypatch.setattr(winograd, "TILES", 1 + seed % 7)
+    for name, most in ("SIDE", 40), ("DEPTH", 9), ("LONG_DEPTH", 70), ("BOX_ELEMENTS", 300):
+        monkeypatch.setattr(gemm, name, 4 + seed * 7 % most)
     monkeypatch.setattr(native, "threads_for", lambda cycles: 1 + seed % 4)
     dtype = ["float32", "float64", "float16"][seed % 3]
     assert all(
@@ -74,7 +76,7 @@ def test_classes_of_shape(backend, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "method"), [("dense", "winograd"), ("depthwise", "direct"), ("tiny map", "matrix")]
+    ("name", "method"), [("dense", "winograd"), ("depthwise", "direct"), ("tiny map", "gemm")]
 )
 def test_each_method_has_its_class(backend, name, method):
     layer = CLASSES[name]
@@ -162,7 +164,7 @@ def good_call():
         "steps": ((2, 1, 0),),
         "method": "direct",
         "sizes": ((1, 8), (0, 0), (1, 1, 1)),
-        "matrices": (),
+        "reals": (),
         "coarse": np.ones((1, 2, 3), "f"),
         "fine": np.empty((1, 1, 6), "f"),
         "W": np.ones((2, 1, 2), "f"),
@@ -176,8 +178,8 @@ def convolve(call):
     native.core().convolve(*values[:8], tuple(values[8:11]), *values[11:])
 
 
-def tiles(*sizes, numbers=6):
-    return {"method": "winograd", "sizes": sizes, "matrices": (1.0,) * numbers}
+def tiles(*sizes, numbers=7):
+    return {"method": "winograd", "sizes": sizes, "reals": (1.0,) * numbers}
 
 
 @pytest.mark.parametrize(
@@ -200,7 +202,9 @@ def tiles(*sizes, numbers=6):
         {"sizes": ((0, 8), (0, 0), (1, 1, 1))},
         {"sizes": ((1, 8), (0, 0))},
         tiles((1, 1), (1, 1), (3, 4, 1, 1, 1)),
-        tiles((1, 1), (1, 1), (4, 4, 1, 1, 1), numbers=5),
+        tiles((1, 1), (1, 1), (4, 4, 1, 1, 1), numbers=6),
+        {"method": "gemm", "sizes": ((0, 0), (1, 1, 0, 1, 1), (1, 1))},
+        {"method": "gemm", "sizes": ((0, 0), (1, 1, 1, 1, 1), (1,))},
         tiles((1, 9), (1, 1), (4, 4, 1, 1, 1)),
         {"coarse": np.ones((2, 2, 3), "f")},
         {"coarse": np.ones((1, 3, 3), "f")},

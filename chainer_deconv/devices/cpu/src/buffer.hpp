@@ -40,9 +40,9 @@ class Block {
 #ifdef __SANITIZE_ADDRESS__
   static constexpr Index most_kept = 0;  // Blocks of the exact size let it see every overrun.
 #else
-  static constexpr Index most_kept = 16 << 20;
+  static constexpr Index most_kept = 48 << 20;
 #endif
-  static constexpr Index smallest = 32 << 10, classes = 8, slots = 32;
+  static constexpr Index smallest = 32 << 10, classes = 9, slots = 96;
 
   // Atomic slots, not a lock, which a fork could leave held.
   struct Slots {

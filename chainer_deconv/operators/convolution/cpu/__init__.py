@@ -1,6 +1,7 @@
 """The ``native`` kernels. Python schedules each method, in integers, and the C++ here runs it."""
 
 import functools
+import math
 
 import numpy as np
 
@@ -10,50 +11,72 @@ from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
 from chainer_deconv.operators.convolution import columns
-from chainer_deconv.operators.convolution.cpu import direct, matrix, winograd
+from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
+from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
-from chainer_deconv.operators.convolution.geometry import Role
+from chainer_deconv.operators.convolution.geometry import Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
 
-THREAD_WORKSPACE_BYTES = 32 << 20  # for all threads together
+THREAD_WORKSPACE_BYTES = 40 << 20  # for all threads together
+MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     level = native.level(settings.simd_level)
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
-    task = problem.which, problem.geometry, Vectors.of(level, problem.sum_dtype.itemsize)
-    schedules = [each for method in (direct, winograd, matrix) for each in method.schedules(*task)]
+    layer = normalized(problem.geometry)
     return [
-        Candidate(f"{each.name} on {level.name}", functools.partial(_plan, problem, level, each))
-        for each in sorted(schedules, key=lambda each: each.cycles)
+        Candidate(f"{each.name} on {level.name}", functools.partial(_plan, problem, level, layer, each))
+        for each in schedules(problem, level, layer)
     ]
 
 
-def _plan(problem: Problem, level: native.Level, schedule: Schedule) -> Plan:
-    which, dtype, convolve = problem.which, problem.sum_dtype, native.core().convolve
-    steps = tuple((axis.stride, axis.dilate, axis.pad) for axis in problem.geometry.axes)
-    fixed = int(which), dtype.itemsize, steps, schedule.method, schedule.sizes, schedule.matrices
-    cycles, most_threads = schedule.cycles, max(THREAD_WORKSPACE_BYTES // schedule.thread_bytes, 1)
-    # The core converts the other arrays as it goes. These must be packed and of the sums' type.
-    exact = {Role.COARSE, Role.FINE} if schedule.method == "matrix" else set()
-    exact |= {which.result} & {Role.W}
-    packed, roles, place = exact | {Role.W}, which.operands, which.result
+def schedules(problem: Problem, level: native.Level, layer: Normalized) -> list[Schedule]:
+    task = problem.which, layer.geometry, Vectors.of(level, problem.sum_dtype.itemsize)
+    found = [each for method in (direct, winograd, gemm) for each in method.schedules(*task)]
+    elements = sum(math.prod(layer.geometry.shape(role)) for role in Role)
+    found = [each._replace(terms=each.terms | {"array": elements}) for each in found]
+    return sorted(found, key=lambda each: each.rank)
 
-    def prepared(role: Role, array: Array) -> Array:
-        if role in packed:
-            array = np.ascontiguousarray(array, dtype if role in exact else None)
-        return native.aligned(array)
+
+def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule) -> Plan:
+    which, dtype, convolve = problem.which, problem.sum_dtype, native.core().convolve
+    steps = tuple((axis.stride, axis.dilate, axis.pad) for axis in layer.geometry.axes)
+    fixed, sizes = (int(which), dtype.itemsize, steps, schedule.method), functools.cache(schedule.sizes)
+    cycles, most_threads = schedule.cycles, max(THREAD_WORKSPACE_BYTES // schedule.thread_bytes, 1)
+    shapes = [layer.geometry.shape(role) for role in Role]
+    repeats = layer.geometry.fine_channels // problem.geometry.fine_channels
+    repeats = repeats if which is Pass.DECONVOLUTION else 1
+    taps, place = (..., *layer.taps) if layer.taps else None, which.result
+
+    @functools.cache
+    def unmerged() -> Plan:
+        other = normalized(problem.geometry, may_merge=False)
+        return _plan(problem, level, other, schedules(problem, level, other)[0])
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        (out,) = outputs
-        result = np.empty(out.shape, dtype) if place in exact and out.dtype != dtype else out
-        arrays = [prepared(roles[0], inputs[0]), prepared(roles[1], inputs[1])]
+        arrays = [native.aligned(inputs[0]), native.aligned(inputs[1])]
+        if layer.has_merged and not all(map(_may_reshape, arrays)):
+            return unmerged()(inputs, outputs, scalars)
+        out = result = outputs[0]
+        if place is not Role.W:
+            arrays[1] = np.ascontiguousarray(arrays[1][taps] if taps else arrays[1])
+        elif taps or out.dtype != dtype:  # The core converts the other arrays as it goes.
+            result = np.empty(out[taps].shape if taps else out.shape, dtype)
         arrays.insert(place, result)
         bias = native.aligned(np.ascontiguousarray(inputs[2], dtype)) if inputs[2:] else None
+        bias = bias.repeat(repeats) if repeats > 1 and bias is not None else bias
         threads = min(native.threads_for(cycles), most_threads)
-        convolve(level.name, threads, *fixed, tuple(arrays), bias, float(scalars[0]))
+        shaped = tuple(map(np.ndarray.reshape, arrays, shapes))
+        convolve(level.name, threads, *fixed, sizes(threads), schedule.reals, shaped, bias, float(scalars[0]))
         if result is not out:
-            CPU.assign(out, result)
+            if taps:
+                out.fill(0)
+            CPU.assign(out[taps] if taps else out, result)
 
     return run
+
+
+def _may_reshape(array: Array) -> bool:
+    return bool(array.flags.c_contiguous or array.nbytes <= MOST_COPIED_BYTES)

@@ -68,6 +68,7 @@ class Direct {
         const Index count = std::min(target_chunk_, target_.channels - first);
         const bool is_packed = source_chunk_ == source_.channels && unit > begin && first > 0;
         for (Index from = 0; from < source_.channels; from += source_chunk_) {
+          Team::check_interruption();
           const Index depth = std::min(source_chunk_, source_.channels - from);
           if (!is_packed) pack(source_, group, from, depth, reads, source, source_step_);
           for (const Family& family : families) {
@@ -102,6 +103,7 @@ class Direct {
       const Index depth = std::min(source_chunk_, source_.channels - from);
       const Index begin = boxes_ * part / parts_;
       for (Index number = begin; number < boxes_ * (part + 1) / parts_; ++number) {
+        Team::check_interruption();
         const Planes::Box box = planes_.box_at(number);
         const Runs sources = planes_.runs(box, source_, true),
                    targets = planes_.runs(box, target_, false);

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div, even
 from chainer_deconv.operators.convolution.cpu.schedule import (
+    ITEMS,
     PARTIAL_SUM_BYTES,
     Schedule,
     Vectors,
@@ -14,7 +15,7 @@ from chainer_deconv.operators.convolution.cpu.schedule import (
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
 CACHE_BYTES = 320 << 10  # for one thread's planes: well within a second-level cache
-ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
+MOST_FOOTPRINT = 1 << 18  # elements under one window, which must fit a plane
 
 
 class _Planes(NamedTuple):
@@ -37,6 +38,8 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
             planes.pixels, 256 if index == last else 16
         )
         axes.append(_planes(axis, upward, is_vast))
+    if math.prod((planes.halo + 1) * planes.source for planes in axes) > MOST_FOOTPRINT:
+        return
     yield _schedule("direct", which, geometry, vectors, axes)
     for index in range(last, max(last - 2, -1), -1):
         if 5 * axes[index + 1].halo < axes[index + 1].pixels or geometry.taps > 512:
@@ -76,17 +79,36 @@ def _schedule(
         items = source_chunk * source_planes * (plane + 32)
         return (items + target_chunk * target_planes * (length + 32)) * vectors.item_bytes
 
-    def cycles(box: Sequence[int]) -> float:
+    units = geometry.groups * chunks * (ceil_div(sources, source_chunk) if is_gradient else 1)
+    parts = ceil_div(ITEMS, units)
+    parts = min(parts, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
+
+    def schedule(box: Sequence[int]) -> Schedule:
         length, plane = _flat_sizes(box, halos)
-        moved = sources * source_planes * plane * packings + targets * target_planes * math.prod(
-            box
-        )
-        to_move = (0.35 if ways in (1, 2, 4, 8) else 1.2) + 20 / (box[-1] * ways)
+        boxes, length = math.prod(map(ceil_div, pixels, box)), ceil_div(length, vectors.lanes)
+        planes = sources * source_planes * packings + targets * target_planes
+        moved = sources * source_planes * packings * plane + targets * target_planes * math.prod(box)
+        runs, moved = moved / (box[-1] * ways), moved * geometry.groups
+        rows = min(targets * alike, 4 if is_gradient else 6)
+        terms: dict[str, float] = {
+            "dot" if is_gradient else "product": weights * length,
+            "narrow": weights * length * (1 / rows + 1 / min(length, 2) - 1 / 6 - 1 / 2),
+            "lane_sum" if is_gradient else "tile": weights,
+            "result": geometry.groups * targets * target_planes * length * ceil_div(sources, source_chunk),
+            "plane": geometry.groups * planes,
+            "listed_run": (source_planes * plane + target_planes * math.prod(box)) / box[-1],
+            "box": 1,
+        }
         if box[-1] <= vectors.lanes - (ways == 1):
-            to_move = 2.5
-        to_multiply = 0.56 * ceil_div(length, vectors.lanes) + (3 if is_gradient else 0.3)
-        in_a_box = geometry.groups * moved * to_move + weights * to_multiply
-        return math.prod(map(ceil_div, pixels, box)) * in_a_box + weights * (2.5 if upward else 0.5)
+            terms["short_move"] = moved
+        else:
+            terms["vector_move" if ways in (1, 2, 4, 8) else "scalar_move"] = moved
+            terms["run"] = runs * geometry.groups
+        terms = {name: count * boxes for name, count in terms.items()}
+        terms |= {"packed_weight" if upward else "weight": weights, "tap": geometry.taps}
+        sizes = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
+        items = units * (min(parts, boxes) if is_gradient else boxes)
+        return Schedule(name, "direct", lambda threads: sizes, terms, footprint(box), items)
 
     # A plane is as large as the cache allows, while that leaves enough pieces of work.
     room = CACHE_BYTES // vectors.item_bytes
@@ -106,12 +128,8 @@ def _schedule(
             ):
                 slab[axis] = ceil_div(slab[axis], 2)
         if footprint(slab) <= CACHE_BYTES:
-            box = min(box, slab, key=cycles)
-
-    parts = ceil_div(ITEMS, geometry.groups * chunks * ceil_div(sources, source_chunk))
-    parts = min(parts, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
-    sizes = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
-    return Schedule(name, "direct", sizes, cycles(box), footprint(box))
+            return min(schedule(box), schedule(slab), key=lambda each: each.cycles)
+    return schedule(box)
 
 
 def _flat_sizes(box: Sequence[int], halos: Sequence[int]) -> tuple[int, int]:

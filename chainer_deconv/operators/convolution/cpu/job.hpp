@@ -6,6 +6,15 @@
 
 enum class Pass { convolution, deconvolution, filter_gradient };
 
+constexpr size_t most_axes = 16;  // with the batch
+
+struct Interval {
+  Index first, stop;
+
+  Index size() const { return std::max<Index>(stop - first, 0); }
+  Interval within(Interval whole) const { return {std::max(first, whole.first), std::min(stop, whole.stop)}; }
+};
+
 struct Axis {
   Index coarse, fine, kernel, stride, dilate, pad;
 };
@@ -17,7 +26,6 @@ struct Array {
   Index channels;  // in one group
   Index channel_stride;
   Indices strides;  // one for each of the job's axes
-  bool is_packed;
 
   char* channel(Index group, Index index) const {
     return data + (group * channels + index) * channel_stride;

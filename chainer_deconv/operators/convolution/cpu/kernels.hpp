@@ -57,6 +57,7 @@ struct Lanes {
   Index channels, count;  // channels: at most the lanes
   T* vectors;
   const Index* places;
+  T* peaks = nullptr;  // to_lanes raises these to each pixel's largest magnitude
 };
 
 // A run of pixels whose pixel i lies at planes[(phase + i) % ways * pitch + (phase + i) / ways].
@@ -67,6 +68,29 @@ struct Phases {
   Index pixel_stride, count;
   T* planes;
   Index pitch, ways, phase;
+};
+
+// Elements of an array, `bytes` from a row's start, that are consecutive columns of a matrix.
+struct Run {
+  Index bytes, column, count;
+};
+
+// Rows of a matrix that have the same runs. Strides are in bytes.
+template <class T>
+struct Rows {
+  char* elements;
+  int item;
+  Index stride, row_stride;
+  const Run* runs;
+  Index run_count;
+  T* matrix;
+  Index pitch, rows, columns;
+  bool has_gaps;  // columns that no run covers
+};
+
+template <class T>
+struct Extremes {
+  T least, most;
 };
 
 template <class T>
@@ -83,6 +107,12 @@ struct Kernels {
   void (*merge)(const Phases<T>&, T bias);
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
   void (*store)(const T* from, Index count, char* pixels, int item, Index stride);
+  void (*fill)(T* to, Index count, T value);  // in whole vectors
+  void (*get_rows)(const Rows<T>&);  // gaps become zeros
+  void (*put_rows)(const Rows<T>&);
+  void (*add_rows)(const Rows<T>&);
+  Extremes<T> (*join_peaks)(T* peaks, Index count, Index arrays, Index pitch);
+  void (*moments)(const char* elements, int item, Index count, T* sums, Index pitch);
 };
 
 template <class T>

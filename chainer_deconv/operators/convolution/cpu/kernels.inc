@@ -1,7 +1,10 @@
 // The kernels of kernels.hpp, at one level.
 
 #include "arithmetic.inc"
+#include "peaks.inc"
+// These use the above.
 #include "layout.inc"
+#include "rows.inc"
 
 template <class T>
 constexpr Kernels<T> kernels = {
@@ -10,5 +13,5 @@ constexpr Kernels<T> kernels = {
     transform<T>,  to_lanes<T>,
     from_lanes<T>, activate<T>,
     split<T>,      merge<T>,
-    load<T>,       store<T>,
+    load<T>,       store<T>, fill<T>, get_rows<T>, put_rows<T>, add_rows<T>, join_peaks<T>, moments<T>,
 };

@@ -23,6 +23,11 @@ void to_lanes(const Lanes<T>& given) {
       const Index i = std::max<Index>(std::min(next, count - n), 0);
       Vector<T> rows[n];
       UNROLLED(j, n) rows[j] = get(reinterpret_cast<const T*>(pixels + j * stride) + i);
+      if (p.peaks) {
+        Bits<T> peak = Bits<T>(get(p.peaks + first + i));
+        UNROLLED(j, n) peak = maximum(peak, magnitude<T>(rows[j]));
+        put(p.peaks + first + i, Vector<T>(peak));
+      }
       transpose(rows);
       UNROLLED(j, n)
         if (j < count) put(p.vectors + p.places[first + i + j], rows[j]);

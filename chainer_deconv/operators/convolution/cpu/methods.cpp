@@ -2,7 +2,7 @@
 
 #include "devices/cpu/src/binding.hpp"
 #include "direct.hpp"
-#include "matrix.hpp"
+#include "gemm.hpp"
 #include "winograd.hpp"
 
 namespace {
@@ -16,6 +16,7 @@ Job make_job(const Call& call, Index pass, const std::vector<Reals>& arrays,
   const View &coarse = arrays[0], &fine = arrays[1], &W = arrays[2];
   require(arrays[pass].is_writable && arrays[pass].is_packed() && W.is_packed(),
           "the result must be writable, and it and W packed");
+  require(!steps.empty() && steps.size() < most_axes, "a layer has 1 to 15 axes");
   const size_t rank = steps.size() + 2;
   require(coarse.shape.size() == rank && fine.shape.size() == rank && W.shape.size() == rank,
           "the arrays' ranks differ");
@@ -26,8 +27,7 @@ Job make_job(const Call& call, Index pass, const std::vector<Reals>& arrays,
   const auto as_array = [&](const View& view) {
     Indices strides = view.strides;
     strides.erase(strides.begin() + 1);
-    return Array{view.data,       view.item, view.shape[1] / groups,
-                 view.strides[1], strides,   view.is_packed()};
+    return Array{view.data, view.item, view.shape[1] / groups, view.strides[1], strides};
   };
   Job job{Pass(pass),
           groups,
@@ -75,41 +75,43 @@ DirectSchedule direct_schedule(const Job& job, Numbers numbers) {
   return {box, unfolded, sizes[0], sizes[1], sizes[2]};
 }
 
+GemmSchedule gemm_schedule(const Job& job, Numbers numbers) {
+  const Indices &flags = numbers.take(2, 0), &sizes = numbers.take(5), &box = numbers.take(job.axes.size());
+  return {flags[0] > 0, flags[1] > 0, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], box};
+}
+
 WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
-                                   const std::vector<double>& matrices, Index lanes) {
+                                   const std::vector<double>& reals, Index lanes) {
   const Indices &tile = numbers.take(job.axes.size()), &box = numbers.take(job.axes.size()),
                 &sizes = numbers.take(5);
   require(sizes[0] % lanes == 0 && sizes[1] % lanes == 0, "strips must be whole vectors");
-  WinogradSchedule schedule{tile, box, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], matrices};
+  require(!reals.empty(), "the matrices do not fit the tiles");
+  WinogradSchedule schedule{tile, box, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], reals[0], {reals.begin() + 1, reals.end()}};
   size_t count = 0, i = 0;
   for (const TileAxis& axis : tile_axes(job, schedule)) {
     require(axis.points <= most_points && (axis.taps > 1 || axis.tile == 1), "a tile is too large");
-    require(job.axes[i++].dilate == 1, "the Winograd method has no dilation");
+    const Axis& own = job.axes[i++];
+    require(own.dilate == 1 && own.stride <= own.kernel, "the Winograd method has no gaps between taps or windows");
     count += axis.points * (axis.tile + axis.points + axis.taps);
   }
-  require(matrices.size() == count, "the matrices do not fit the tiles");
+  require(schedule.matrices.size() == count, "the matrices do not fit the tiles");
   return schedule;
 }
 
 template <class T>
 void run(const Job& job, const std::string& method, Numbers numbers,
-         const std::vector<double>& matrices, const Kernels<T>& kernels) {
+         const std::vector<double>& reals, const Kernels<T>& kernels) {
   require(job.pass != Pass::filter_gradient || job.W_item == sizeof(T),
           "a filter gradient must have the type of the sums");
   if (method == "direct") return Direct<T>(job, direct_schedule(job, numbers), kernels).run();
-  if (method == "matrix") {
-    require(job.coarse.is_packed && job.fine.is_packed && job.coarse.item == sizeof(T) &&
-                job.fine.item == sizeof(T),
-            "the matrix method takes packed arrays of the type of the sums");
-    return MatrixMethod<T>(job, kernels).run();
-  }
+  if (method == "gemm") return Gemm<T>(job, gemm_schedule(job, numbers), kernels).run();
   require(method == "winograd", "no such method");
-  Winograd<T>(job, winograd_schedule(job, numbers, matrices, kernels.lanes), kernels).run();
+  Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
 }
 
 void convolve(const Call& call, Index pass, Index sum_item, const std::vector<Indices>& steps,
               const std::string& method, const std::vector<Indices>& numbers,
-              const std::vector<double>& matrices, const std::vector<Reals>& arrays,
+              const std::vector<double>& reals, const std::vector<Reals>& arrays,
               const std::optional<Reals>& bias, double slope) {
   require(sum_item == 4 || sum_item == 8, "sums must be float32 or float64");
   Job job = make_job(call, pass, arrays, steps);
@@ -120,8 +122,8 @@ void convolve(const Call& call, Index pass, Index sum_item, const std::vector<In
             "the bias does not fit the result");
     job.bias = bias->data;
   }
-  sum_item == 4 ? run(job, method, Numbers(numbers), matrices, kernels_at<float>(call.level))
-                : run(job, method, Numbers(numbers), matrices, kernels_at<double>(call.level));
+  sum_item == 4 ? run(job, method, Numbers(numbers), reals, kernels_at<float>(call.level))
+                : run(job, method, Numbers(numbers), reals, kernels_at<double>(call.level));
 }
 
 const Binding binding("convolve", convolve);

@@ -1,12 +1,16 @@
 """What the methods' planners share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from chainer_deconv.core.integers import even
-from chainer_deconv.devices.cpu.native import Level
+from chainer_deconv.core.integers import ceil_div, even
+from chainer_deconv.devices.cpu.native import CYCLES_PER_THREAD, Level
+from chainer_deconv.operators.convolution.cpu.costs import COSTS
 
+Sizes = tuple[tuple[int, ...], ...]  # as methods.cpp reads them
+
+ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
 PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
 
 
@@ -28,10 +32,24 @@ class Schedule(NamedTuple):
 
     name: str
     method: str
-    sizes: tuple[tuple[int, ...], ...]  # as methods.cpp reads them
-    cycles: float  # an estimate for one core, good enough to choose by
+    sizes: Callable[[int], Sizes]  # for a number of threads, which never changes a sum's order
+    terms: dict[str, float]  # the units of work that costs.py prices
     thread_bytes: int  # of workspace for each thread
-    matrices: tuple[float, ...] = ()  # Winograd's
+    items: int  # that threads can share
+    reals: tuple[float, ...] = ()
+
+    @property
+    def cycles(self) -> float:
+        """An estimate for one core."""
+        costs = COSTS[self.method]
+        return sum(costs[term] * count for term, count in self.terms.items())
+
+    @property
+    def rank(self) -> float:
+        """A mean of the times on 2 and 16 cores, since the choice must not follow the machine's."""
+        few, many = (ceil_div(self.items, cores) * cores / self.items for cores in (2, 16))
+        useful = max(self.cycles / CYCLES_PER_THREAD, 1)
+        return float(self.cycles * min(few, useful) ** 0.6 * min(many, useful) ** 0.4)
 
 
 def fit_box(

@@ -62,15 +62,32 @@ class Side {
 
   Index phase_step(size_t axis) const { return phase_steps_[axis]; }
 
-  // Writes the spectrum of a strip, with `pitch` between tiles.
-  void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch,
+  // The array's pixels under a box, or only those that a deconvolution completes there.
+  std::vector<Interval> region(const TileBox& box, bool only_complete) const {
+    const Indices pixels = extents(box);
+    std::vector<Interval> found;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const Axis& axis = job_.axes[i];
+      const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0;
+      const Index first = only_complete ? box.first[i] : box.start[i],
+                  stop = only_complete ? box.stop[i] : box.start[i] + pixels[i];
+      found.push_back(Interval{first * s - pad, stop * s - pad}.within({0, is_fine_ ? axis.fine : axis.coarse}));
+    }
+    return found;
+  }
+
+  // Writes the spectrum of a strip, with `pitch` between tiles, and any `peaks` of its region.
+  void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch, T* peaks,
                Workspace& workspace) const {
     const Placement pixels = place(box, false);
     const std::vector<Stage> stages = stages_for(box, pitch, workspace);
     T* from = workspace.stages[0].data();
     if (Index(pixels.places.size()) * strip < pixels.size) std::fill_n(from, pixels.size, T(0));
-    move(pixels, group, number, from,
-         [&](const Lanes<T>& lanes, Index) { kernels_.to_lanes(lanes); });
+    if (peaks) std::fill_n(peaks, pixels.places.size() + kernels_.lanes, T(0));
+    move(pixels, group, number, from, [&](Lanes<T> lanes, Index) {
+      if (peaks) lanes.peaks = peaks + (lanes.places - pixels.places.data());
+      kernels_.to_lanes(lanes);
+    });
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
       T* const to = i + 1 < stages.size() ? workspace.stages[(i + 1) % 2].data() : spectrum;
@@ -127,14 +144,12 @@ class Side {
     const Indices pixels = extents(box), steps = packed_strides(pixels, width);
     Placement found{{0}, {0}, pixels[0] * steps[0], array.strides.back()};
     Indices firsts, counts;
+    const std::vector<Interval> ranges = region(box, only_complete);
     for (size_t i = 0; i < axes_.size(); ++i) {
       const Axis& axis = job_.axes[i];
-      const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0,
-                  origin = box.start[i] * s - pad;
-      const Index first = std::max<Index>(only_complete ? box.first[i] * s - pad : origin, 0);
-      const Index stop = std::min(only_complete ? box.stop[i] * s - pad : origin + pixels[i] * s,
-                                  is_fine_ ? axis.fine : axis.coarse);
-      firsts.push_back(first), counts.push_back(std::max<Index>(stop - first, 0));
+      const Index s = is_fine_ ? axis.stride : 1, first = ranges[i].first,
+                  origin = box.start[i] * s - (is_fine_ ? axis.pad : 0);
+      firsts.push_back(first), counts.push_back(ranges[i].size());
       extend(found.places, counts[i], [&](Index n) {
         return (first + n - origin) / s * steps[i] + (first + n - origin) % s * phase_steps_[i];
       });

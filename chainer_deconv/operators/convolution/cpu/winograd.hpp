@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filters.hpp"
+#include "guard.hpp"
 #include "partial_sums.hpp"
 #include "devices/cpu/src/team.hpp"
 
@@ -12,6 +13,7 @@ struct WinogradSchedule {
   Index strips_per_block;  // of the rows of a panel
   Index boxes_per_round;   // whose spectra are kept at a time
   Index parts;             // of the rounds, each with its own sum of the filter gradient
+  double ratio;  // for the guard
   std::vector<double>
       matrices;  // for each axis: those of the coarse pixels, the fine pixels and the taps
 };
@@ -53,6 +55,7 @@ class Winograd {
       cut_into_boxes(i);
     }
     spectrum_size_ = times(points_, product(box_));
+    peaks_pitch_ = round_up(times(spectrum_size_, down_.width / down_.strip), 16) + 16;
     panel_rows_ = multiples(std::max(pitch_, product(box_)), filters_.columns);
     tile_rows_ = multiples(product(box_), across_.width);
   }
@@ -63,7 +66,7 @@ class Winograd {
   struct Workspace {
     typename Side<T>::Workspace side;
     typename Filters<T>::Workspace filters;
-    Buffer<T> down, across;
+    Buffer<T> down, across, peaks;
   };
 
   // A deconvolution's boxes overlap, so that each completes its pixels and none adds to another's.
@@ -99,11 +102,11 @@ class Winograd {
   }
 
   // A box's spectra on the side of the rows are [block][point][tile][pitch].
-  void analyse_down(const TileBox& box, Index group, Index strip, T* spectra,
+  void analyse_down(const TileBox& box, Index group, Index strip, T* spectra, T* peaks,
                     Workspace& workspace) const {
     T* const spectrum =
         spectra + strip / per_block_ * spectrum_size_ * pitch_ + strip % per_block_ * down_.width;
-    down_.analyse(box, group, strip, spectrum, pitch_, workspace.side);
+    down_.analyse(box, group, strip, spectrum, pitch_, peaks ? peaks + strip * peaks_pitch_ : nullptr, workspace.side);
   }
 
   void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
@@ -111,6 +114,7 @@ class Winograd {
     const Index tiles = product(box.tiles);
     T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
     for (Index number = 0; number < blocks_; ++number) {
+      Team::check_interruption();
       const auto block = block_at(group, number, strip);
       const T* const source = spectra + number * spectrum_size_ * pitch_;
       filters_.read(block, workspace.filters);
@@ -129,30 +133,42 @@ class Winograd {
   void correlate() {
     const Index boxes = product(boxes_), units = job_.groups * boxes,
                 size = times(spectrum_size_, blocks_ * pitch_);
+    Guard<T> guard(job_, axes_, schedule_.ratio, kernels_, team_);
+    const auto check = [&](const TileBox& box, Index group, T* peaks) {
+      guard.check(box, group, down_.region(box, false), across_.region(box, &across_ == &fine_), peaks, down_.strips, peaks_pitch_);
+    };
+    const auto reserve = [&](Workspace& workspace) {
+      workspace.down.reserve(size), workspace.peaks.reserve(times(down_.strips, peaks_pitch_));
+    };
     // Whole boxes keep their spectra in one core's cache. Those left over are shared out by strips.
     const Index whole =
         schedule_.boxes_per_round >= team_.size() ? units - units % team_.size() : 0;
     team_.run(whole, [&](Index unit, int member) {
       Workspace& workspace = workspace_[member];
       const TileBox box = box_at(unit % boxes);
-      T* const spectra = workspace.down.reserve(size);
+      reserve(workspace);
+      T *const spectra = workspace.down.data(), *const peaks = workspace.peaks.data();
       for (Index strip = 0; strip < down_.strips; ++strip)
-        analyse_down(box, unit / boxes, strip, spectra, workspace);
+        analyse_down(box, unit / boxes, strip, spectra, peaks, workspace);
       for (Index strip = 0; strip < across_.strips; ++strip)
         complete_strip(box, unit / boxes, strip, spectra, workspace);
+      check(box, unit / boxes, peaks);
     });
     for (Index first = whole, count; first < units; first += count) {
       count = std::min(schedule_.boxes_per_round, units - first);
-      for (Index i = 0; i < count; ++i) workspace_[i].down.reserve(size);
+      for (Index i = 0; i < count; ++i) reserve(workspace_[i]);
       team_.run(count * down_.strips, [&](Index item, int member) {
         const Index i = item / down_.strips, unit = first + i;
         analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips,
-                     workspace_[i].down.data(), workspace_[member]);
+                     workspace_[i].down.data(), workspace_[i].peaks.data(), workspace_[member]);
       });
       team_.run(count * across_.strips, [&](Index item, int member) {
         const Index i = item / across_.strips, unit = first + i;
         complete_strip(box_at(unit % boxes), unit / boxes, item % across_.strips,
                        workspace_[i].down.data(), workspace_[member]);
+      });
+      team_.run(count, [&](Index i, int) {
+        check(box_at((first + i) % boxes), (first + i) / boxes, workspace_[i].peaks.data());
       });
     }
   }
@@ -178,6 +194,7 @@ class Winograd {
 
   void add_round(Index group, Index round, T* W, bool accumulate, Team& team,
                  Workspace* members) const {
+    Team::check_interruption();
     std::vector<TileBox> boxes;
     Indices tiles;
     const Index first = round * schedule_.boxes_per_round,
@@ -192,10 +209,10 @@ class Winograd {
     team.run(count * strips, [&](Index item, int member) {
       const Index i = item / strips, strip = item % strips;
       if (strip >= across_.strips)
-        return analyse_down(boxes[i], group, strip - across_.strips, downs + i * down_size,
+        return analyse_down(boxes[i], group, strip - across_.strips, downs + i * down_size, nullptr,
                             members[member]);
       across_.analyse(boxes[i], group, strip, acrosses + (i * across_.strips + strip) * strip_size,
-                      across_.width, members[member].side);
+                      across_.width, nullptr, members[member].side);
     });
     team.run(blocks_ * across_.strips, [&](Index item, int member) {
       const Index number = item % blocks_, strip = item / blocks_;
@@ -228,6 +245,7 @@ class Winograd {
   const Index per_block_, blocks_, pitch_;
   Indices pixels_, box_, advances_, boxes_;  // for each axis
   Index points_ = 1, spectrum_size_;         // for each lane of a full box
+  Index peaks_pitch_;  // between strips
   Indices panel_rows_, tile_rows_;
   Team team_;
   std::vector<Workspace> workspace_;

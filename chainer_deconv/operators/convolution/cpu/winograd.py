@@ -18,6 +18,8 @@ from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 
 MOST_POINTS = 8  # on one axis
 MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
+MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |W| that feed it
+ERROR = 1.5e-7  # the most seen, over the tile's peak times W's scale (windows.hpp) times the growth
 BOX_BYTES = 6 << 20  # for the spectra of one box
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
 TILES = 64  # in a box: enough to pay for transforming W
@@ -50,9 +52,11 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     ]
     for tiles in dict.fromkeys(sizes):
         found = [transforms(tile, line.taps) for tile, line in zip(tiles, lines, strict=True)]
-        if math.prod(each.error_growth for each in found) <= MOST_ERROR_GROWTH:
-            matrices = tuple(np.concatenate([each.values for each in found]).tolist())
-            yield from _schedule(which, geometry, vectors, lines, tiles, matrices)
+        growth = math.prod(each.error_growth for each in found)
+        if growth <= MOST_ERROR_GROWTH:
+            matrices = np.concatenate([each.values for each in found]).tolist()
+            reals = MOST_ERROR / (ERROR * growth), *matrices
+            yield from _schedule(which, geometry, vectors, lines, tiles, reals)
 
 
 def _best_tile(line: _Line, most_points: int) -> int:
@@ -66,7 +70,7 @@ def _schedule(
     vectors: Vectors,
     lines: Sequence[_Line],
     tiles: tuple[int, ...],
-    matrices: tuple[float, ...],
+    reals: tuple[float, ...],
 ) -> Iterator[Schedule]:
     lanes, is_gradient = vectors.lanes, which is Pass.FILTER_GRADIENT
     phases = math.prod(axis.stride for axis in geometry.axes)
@@ -109,25 +113,24 @@ def _schedule(
 
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
     transformed = sum(tile > 1 for tile in tiles)
-    cycles = points * total_tiles * down * across * 0.56 / lanes
-    cycles += (
-        points
-        * total_tiles
-        * (down + across)
-        * ((0.7 if is_gradient else 0.4) + (transformed + 1) * 2.5 / lanes)
-    )
-    cycles += (
-        passes_over_W
-        * down
-        * across
-        * (1.2 * taps + (points * 4 / lanes if transformed else 0) + points * 1.5 / lanes)
-    )
-    cycles += boxes * (down_strips + across_strips) * 8000
+    spectra, panels = points * total_tiles * (down + across), passes_over_W * down * across
+    terms: dict[str, float] = {
+        "product": points * total_tiles * down * across / lanes,
+        "gradient_spectrum" if is_gradient else "spectrum": spectra,
+        "transform": spectra * (transformed + 1) / lanes,
+        "weight": panels * taps,
+        "weight_transform": panels * points / lanes * bool(transformed),
+        "weight_point": panels * points / lanes,
+        "strip": boxes * (down_strips + across_strips),
+        "guard": 0 if is_gradient else down * across * taps,
+    }
+    terms = {name: count * geometry.groups for name, count in terms.items()}
+    items = geometry.groups * boxes * across_strips
+    if is_gradient:
+        items = geometry.groups * parts if parts > 1 else ceil_div(down_strips, per_block) * across_strips
     name = "winograd " + "x".join(map(str, tiles[1:]))
     sizes = tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round, parts)
-    yield Schedule(
-        name.strip(), "winograd", sizes, cycles * geometry.groups, thread_bytes, matrices
-    )
+    yield Schedule(name.strip(), "winograd", lambda threads: sizes, terms, thread_bytes, items, reals)
 
 
 def _strip(channels: int, phases: int, vectors: Vectors) -> int:

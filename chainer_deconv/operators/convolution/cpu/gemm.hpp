@@ -1,0 +1,289 @@
+// The implicit GEMM: any pass of any layer as matrix products, on blocks that fit the cache.
+//
+// The matrices are W, (channels, taps); the coarse array, (channels, pixels); and the *columns*,
+// the fine array's entry for each tap and pixel. Vectors run along the pixels or, for long kernels
+// and tiny maps, along the taps.
+#pragma once
+
+#include "partial_sums.hpp"
+#include "unfolding.hpp"
+
+// As chosen by gemm.py.
+struct GemmSchedule {
+  bool along_taps;
+  bool transposes_coarse;        // instead of the columns, for a filter gradient along the pixels
+  Index channels, taps, pixels;  // in a block
+  Index parts;                   // of the pixels, each with its own sum of the filter gradient
+  Index fine_channels;           // and the box, of what one item of a deconvolution completes
+  Indices box;
+};
+
+template <class T>
+class Gemm {
+ public:
+  Gemm(const Job& job, const GemmSchedule& schedule, const Kernels<T>& kernels)
+      : job_(job),
+        schedule_(schedule),
+        kernels_(kernels),
+        channels_(job.coarse.channels),
+        taps_(job.fine.channels * job.taps),
+        pixels_(product(each_axis(&Axis::coarse, 0))),
+        // With one pixel a sample, the coarse array is a matrix of (pixels, channels) as it lies.
+        coarse_by_pixel_(schedule.along_taps && pixels_ == job.axes[0].coarse),
+        team_(job.threads),
+        workspaces_(team_.size()) {}
+
+  void run() {
+    if (job_.pass == Pass::convolution) convolve();
+    if (job_.pass == Pass::deconvolution) deconvolve();
+    if (job_.pass == Pass::filter_gradient) filter_gradient();
+  }
+
+ private:
+  // A block of a matrix. Its rows end in whole vectors, and one more may overrun.
+  struct Block {
+    Buffer<T> buffer;
+    Indices offsets;  // of the rows
+    Index rows, columns, pitch = 0;
+
+    T* data() const { return buffer.data(); }
+
+    Block& shape(Index height, Index width, Index lanes) {
+      const Index wanted = spread_pitch(width + lanes);
+      if (wanted != pitch || height > Index(offsets.size())) offsets = multiples(height, wanted);
+      rows = height, columns = round_up(width, lanes), pitch = wanted;
+      buffer.reserve(times(height, pitch));
+      return *this;
+    }
+  };
+
+  struct Workspace {
+    Block W, coarse, columns, transposed, sums;
+    Unfolding unfolding;
+  };
+
+  // An array as a matrix.
+  struct Matrix {
+    Image image;
+    IndexSpace taps, pixels;
+  };
+
+  void convolve() {
+    const Index across = ceil_div(pixels_, schedule_.pixels), down = ceil_div(channels_, schedule_.channels);
+    team_.run(job_.groups * across * down, [&](Index item, int member) {
+      Workspace& own = workspaces_[member];
+      const Index group = item / down / across;
+      const Range channels = part(item % down, schedule_.channels, channels_),
+                  pixels = part(item / down % across, schedule_.pixels, pixels_);
+      const Matrix fine = fine_matrix(group);
+      Block& sums = coarse_by_pixel_ ? own.sums.shape(pixels.count, channels.count, kernels_.lanes)
+                                     : own.sums.shape(channels.count, pixels.count, kernels_.lanes);
+      for (Index row = 0; row < sums.rows; ++row) {
+        T* const to = sums.data() + row * sums.pitch;
+        kernels_.fill(to, sums.columns, coarse_by_pixel_ ? 0 : job_.bias_of<T>(group, channels.first + row));
+        for (Index i = 0; coarse_by_pixel_ && i < channels.count; ++i)
+          to[i] = job_.bias_of<T>(group, channels.first + i);
+      }
+      for (Index number = 0; number * schedule_.taps < taps_; ++number) {
+        Team::check_interruption();
+        const Range taps = part(number, schedule_.taps, taps_);
+        const Block& W = read_W(group, channels, taps, own);
+        const Block& columns = gather(fine, taps, pixels, schedule_.along_taps, own.columns, own);
+        if (!schedule_.along_taps) multiply(W, false, columns, sums, true);
+        else if (coarse_by_pixel_) dots(columns, W, sums);
+        else dots(W, columns, sums);
+      }
+      activate(sums);
+      unfold(coarse_matrix(group), channels, pixels, coarse_by_pixel_, sums, own, kernels_.put_rows);
+    });
+  }
+
+  // An item owns a box of the fine array, and adds to it the columns of all pixels that reach it.
+  void deconvolve() {
+    const Indices sizes = each_axis(&Axis::fine, 0);
+    Indices boxes;
+    for (size_t i = 0; i < sizes.size(); ++i) boxes.push_back(ceil_div(sizes[i], schedule_.box[i]));
+    const Index down = ceil_div(job_.fine.channels, schedule_.fine_channels), across = product(boxes);
+    team_.run(job_.groups * across * down, [&](Index item, int member) {
+      Workspace& own = workspaces_[member];
+      const Index group = item / down / across;
+      const Range channels = part(item % down, schedule_.fine_channels, job_.fine.channels);
+      Indices box = unravel(item / down % across, boxes), starts;
+      for (size_t i = 0; i < box.size(); ++i) {
+        const Range range = part(box[i], schedule_.box[i], sizes[i]);
+        starts.push_back(range.first), box[i] = range.count;
+      }
+      Block& sums = own.sums.shape(channels.count, product(box), kernels_.lanes);
+      for (Index row = 0; row < sums.rows; ++row)
+        kernels_.fill(sums.data() + row * sums.pitch, sums.pitch, job_.bias_of<T>(group, channels.first + row));
+      add_to_box(group, channels, starts, box, own);
+      activate(sums);
+      unfold(box_matrix(job_.fine, group, starts, box), channels, {0, product(box)}, false, sums, own,
+             kernels_.put_rows);
+    });
+  }
+
+  void add_to_box(Index group, Range fine_channels, const Indices& starts, const Indices& box,
+                  Workspace& own) const {
+    Indices firsts, counts, origins;
+    for (size_t i = 0; i < box.size(); ++i) {
+      const Axis& axis = job_.axes[i];
+      const Index low = starts[i] + axis.pad, span = (axis.kernel - 1) * axis.dilate;
+      firsts.push_back(std::max<Index>(ceil_div(low - span, axis.stride), 0));
+      counts.push_back(std::min(ceil_div(low + box[i], axis.stride), axis.coarse) - firsts[i]);
+      if (counts[i] <= 0) return;
+      if (i > 0) origins.push_back(firsts[i] * axis.stride - low);
+    }
+    const Matrix coarse = box_matrix(job_.coarse, group, firsts, counts);
+    const Indices strides = packed_strides(box, sizeof(T));
+    const Matrix fine{
+        {reinterpret_cast<char*>(own.sums.data()), sizeof(T), spatial(box), spatial(strides), origins},
+        {fine_channels.count, own.sums.pitch * Index(sizeof(T)), each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
+        {counts[0], strides[0], spatial(counts), each_axis(&Axis::stride)}};
+    const Index all_taps = fine.taps.size(), all_pixels = fine.pixels.size();
+    // Without a kernel, the columns are the box itself.
+    const bool in_place = !schedule_.along_taps && job_.taps == 1 && counts == box &&
+                          std::all_of(job_.axes.begin(), job_.axes.end(), [](const Axis& axis) { return axis.stride == 1; }) &&
+                          all_taps <= schedule_.taps && all_pixels <= schedule_.pixels;
+    for (Index across = 0; across * schedule_.pixels < all_pixels; ++across)
+      for (Index down = 0; down * schedule_.taps < all_taps; ++down) {
+        Team::check_interruption();
+        const Range pixels = part(across, schedule_.pixels, all_pixels), taps = part(down, schedule_.taps, all_taps);
+        Block& columns = in_place ? own.sums
+                         : schedule_.along_taps ? own.columns.shape(pixels.count, taps.count, kernels_.lanes)
+                                                : own.columns.shape(taps.count, pixels.count, kernels_.lanes);
+        for (Index number = 0; number * schedule_.channels < channels_; ++number) {
+          const Range channels = part(number, schedule_.channels, channels_);
+          const Block& W = read_W(group, channels, {fine_channels.first * job_.taps + taps.first, taps.count}, own);
+          if (down == 0 || channels.count < channels_)
+            gather(coarse, channels, pixels, coarse_by_pixel_, own.coarse, own);
+          if (schedule_.along_taps) multiply(own.coarse, !coarse_by_pixel_, W, columns, number > 0);
+          else multiply(W, true, own.coarse, columns, in_place || number > 0);
+        }
+        if (!in_place) unfold(fine, taps, pixels, schedule_.along_taps, columns, own, kernels_.add_rows);
+      }
+  }
+
+  void filter_gradient() {
+    const Index steps = ceil_div(pixels_, schedule_.pixels), parts = std::min(schedule_.parts, steps);
+    const Index across = ceil_div(taps_, schedule_.taps), down = ceil_div(channels_, schedule_.channels);
+    const bool along_taps = schedule_.along_taps, is_transposed = !along_taps && schedule_.transposes_coarse;
+    const PartialSums<T> partial(job_, parts);
+    team_.run(parts * job_.groups * down * across, [&](Index item, int member) {
+      Workspace& own = workspaces_[member];
+      const Index group = item / across / down % job_.groups, share = item / across / down / job_.groups;
+      const Range taps = part(item % across, schedule_.taps, taps_),
+                  channels = part(item / across % down, schedule_.channels, channels_);
+      const Matrix coarse_array = coarse_matrix(group), fine = fine_matrix(group);
+      Block& sums = is_transposed ? own.sums.shape(taps.count, channels.count, kernels_.lanes)
+                                  : own.sums.shape(channels.count, taps.count, kernels_.lanes);
+      for (Index begin = steps * share / parts, step = begin; step < steps * (share + 1) / parts; ++step) {
+        Team::check_interruption();
+        const Range pixels = part(step, schedule_.pixels, pixels_);
+        const Block& coarse = gather(coarse_array, channels, pixels, coarse_by_pixel_, own.coarse, own);
+        const Block& columns = gather(fine, taps, pixels, along_taps, own.columns, own);
+        if (along_taps) multiply(coarse, coarse_by_pixel_, columns, sums, step > begin);
+        else if (is_transposed) multiply(columns, false, transpose(coarse, pixels.count, own), sums, step > begin);
+        else multiply(coarse, false, transpose(columns, pixels.count, own), sums, step > begin);
+      }
+      const Block& result = is_transposed ? transpose(sums, channels.count, own) : sums;
+      T* const W = partial[share] + (group * channels_ + channels.first) * taps_ + taps.first;
+      for (Index row = 0; row < channels.count; ++row)
+        std::memcpy(W + row * taps_, result.data() + row * result.pitch, taps.count * sizeof(T));
+    });
+    partial.add_up(team_);
+  }
+
+  // c (+)= a b, or the same with the transpose of a.
+  void multiply(const Block& a, bool is_transposed, const Block& b, Block& c, bool accumulate) const {
+    multiply_in_slabs(kernels_,
+                      {c.rows, c.columns, b.rows, a.data(), is_transposed ? 1 : a.pitch,
+                       is_transposed ? a.pitch : 1, b.data(), b.offsets.data(), c.data(),
+                       c.offsets.data(), accumulate},
+                      b.rows);
+  }
+
+  // c += a times the transpose of b.
+  void dots(const Block& a, const Block& b, Block& c) const {
+    kernels_.dots({a.rows, b.rows, a.columns, a.data(), a.pitch, b.data(), b.offsets.data(), c.data(), c.pitch});
+  }
+
+  void activate(Block& block) const {
+    for (Index row = 0; job_.slope != 1 && row < block.rows; ++row)
+      kernels_.activate(block.data() + row * block.pitch, block.columns, 0, job_.slope);
+  }
+
+  const Block& transpose(const Block& block, Index columns, Workspace& own) const {
+    Block& result = own.transposed.shape(columns, block.rows, kernels_.lanes);
+    for (Index row = 0; row < block.rows; row += kernels_.lanes)
+      kernels_.to_lanes({reinterpret_cast<char*>(block.data() + row * block.pitch), sizeof(T),
+                         block.pitch * Index(sizeof(T)), sizeof(T), std::min(kernels_.lanes, block.rows - row),
+                         columns, result.data() + row, result.offsets.data()});
+    return result;
+  }
+
+  const Block& read_W(Index group, Range channels, Range taps, Workspace& own) const {
+    Block& W = own.W.shape(channels.count, taps.count, kernels_.lanes);
+    const Run run{taps.first * job_.W_item, 0, taps.count};
+    kernels_.get_rows({job_.W + job_.filter_bytes(group, channels.first, 0), job_.W_item, job_.W_item,
+                       taps_ * job_.W_item, &run, 1, W.data(), W.pitch, W.rows, taps.count, false});
+    return W;
+  }
+
+  const Block& gather(const Matrix& matrix, Range taps, Range pixels, bool by_pixel, Block& block,
+                      Workspace& own) const {
+    block.shape((by_pixel ? pixels : taps).count, (by_pixel ? taps : pixels).count, kernels_.lanes);
+    unfold(matrix, taps, pixels, by_pixel, block, own, kernels_.get_rows);
+    return block;
+  }
+
+  void unfold(const Matrix& matrix, Range taps, Range pixels, bool by_pixel, Block& block,
+              Workspace& own, void (*move)(const Rows<T>&)) const {
+    if (by_pixel) own.unfolding.each_row(matrix.image, matrix.pixels, pixels, matrix.taps, taps, block.data(), block.pitch, move);
+    else own.unfolding.each_row(matrix.image, matrix.taps, taps, matrix.pixels, pixels, block.data(), block.pitch, move);
+  }
+
+  Matrix fine_matrix(Index group) const {
+    Indices origins = each_axis(&Axis::pad);
+    for (Index& origin : origins) origin = -origin;
+    const Array& fine = job_.fine;
+    return {{fine.channel(group, 0), fine.item, each_axis(&Axis::fine), spatial(fine.strides), origins},
+            {fine.channels, fine.channel_stride, each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
+            {job_.axes[0].coarse, fine.strides[0], each_axis(&Axis::coarse), each_axis(&Axis::stride)}};
+  }
+
+  Matrix coarse_matrix(Index group) const {
+    return box_matrix(job_.coarse, group, Indices(job_.axes.size()), each_axis(&Axis::coarse, 0));
+  }
+
+  // The pixels of a box as they lie, with a tap for each channel.
+  static Matrix box_matrix(const Array& array, Index group, const Indices& starts, const Indices& box) {
+    char* data = array.channel(group, 0);
+    for (size_t i = 0; i < box.size(); ++i) data += starts[i] * array.strides[i];
+    const Indices ones(box.size() - 1, 1);
+    return {{data, array.item, spatial(box), spatial(array.strides), Indices(ones.size())},
+            {array.channels, array.channel_stride, ones, ones},
+            {box[0], array.strides[0], spatial(box), ones}};
+  }
+
+  Indices each_axis(Index Axis::* field, size_t first = 1) const {
+    Indices values;
+    values.reserve(job_.axes.size());
+    for (size_t i = first; i < job_.axes.size(); ++i) values.push_back(job_.axes[i].*field);
+    return values;
+  }
+
+  static Indices spatial(const Indices& with_batch) { return {with_batch.begin() + 1, with_batch.end()}; }
+
+  static Range part(Index number, Index size, Index whole) {
+    return {number * size, std::min(size, whole - number * size)};
+  }
+
+  const Job& job_;
+  const GemmSchedule& schedule_;
+  const Kernels<T>& kernels_;
+  const Index channels_, taps_, pixels_;  // of a group's matrices
+  const bool coarse_by_pixel_;
+  Team team_;
+  std::vector<Workspace> workspaces_;
+};
