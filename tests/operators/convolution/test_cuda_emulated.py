@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from gpus import DEVICES
 from layers import DEEP, SLOPES, TABLE, check_candidates, random_layer
+from reference import Layer
+from windows import check_windows
 
 from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
@@ -60,7 +62,7 @@ def emulate(program, problem, folder):
     return run
 
 
-def check(layer, seed, folder, multiprocessors=2):
+def emulated(seed, folder, multiprocessors):
     """One direct kernel and one product for each pass."""
 
     def candidates(problem):
@@ -76,6 +78,11 @@ def check(layer, seed, folder, multiprocessors=2):
             for each in chosen
         ]
 
+    return candidates
+
+
+def check(layer, seed, folder, multiprocessors=2):
+    candidates = emulated(seed, folder, multiprocessors)
     return check_candidates(
         HOST, layer, ["float32", "float16"][seed % 2], candidates, SLOPES[seed % 3]
     )
@@ -96,3 +103,10 @@ def test_random_layers_with_wide_indices(seed, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", DEEP)
 def test_split_sums(name, seed, tmp_path):
     assert all(check(DEEP[name], seed, tmp_path, multiprocessors=16))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("float32", 20), ("float16", 20), ("float32", 300)])
+def test_windows(dtype, channels, tmp_path):
+    layer = Layer((5, 6), 3, 2, 1, batch=1, c_in=channels, c_out=8)
+    checked = check_windows(HOST, layer, dtype, emulated(0, tmp_path, 16), ["not finite", "one NaN"])
+    assert any("product" in case for case in checked)

@@ -6,7 +6,59 @@ from an Intel Xeon (Skylake, 2 GHz), with AVX-512 and AVX2 together.
 """
 
 COSTS: dict[str, dict[str, float]] = {
-    "direct": {"product": 0.56, "dot": 0.56, "result": 0, "plane": 0, "packed_weight": 2.5, "tile": 0.3, "lane_sum": 3, "vector_move": 0.35, "scalar_move": 1.2, "run": 20, "short_move": 2.5, "weight": 1.5, "narrow": 0, "box": 0, "listed_run": 0, "tap": 0, "array": 0},
-    "winograd": {"product": 0.56, "spectrum": 0.4, "gradient_spectrum": 0.7, "transform": 2.5, "weight": 1.2, "weight_transform": 4, "weight_point": 1.5, "strip": 8000, "guard": 0.3, "array": 0},
-    "gemm": {"product": 0.56, "narrow": 0.5, "update": 2, "dot": 0.7, "lane_sum": 4, "gather_run": 4, "gather_vector": 2, "gather_scalar": 1.5, "scatter_run": 4, "scatter_vector": 3, "scatter_scalar": 2, "listed_run": 15, "listed_row": 50, "weight": 0.3, "coarse": 0.2, "transposed": 0.4, "result": 0.4, "block": 2000, "array": 0},
+    "direct": {
+        "product": 0.886,
+        "dot": 0.729,
+        "result": 2.26,
+        "plane": 38.3,
+        "packed_weight": 6.49,
+        "tile": 0.173,
+        "lane_sum": 12.5,
+        "vector_move": 0.401,
+        "scalar_move": 2.01,
+        "run": 40.1,
+        "short_move": 3.35,
+        "weight": 0.0,
+        "narrow": 1.63,
+        "box": 3550.0,
+        "listed_pixel": 5,
+"listed_run": 39.5,
+        "tap": 851.0,
+        "array": 0.739
+    },
+    "winograd": {
+        "product": 0.975,
+        "spectrum": 0.0,
+        "gradient_spectrum": 0.284,
+        "transform": 9.64,
+        "weight": 2.91,
+        "weight_transform": 8.81,
+        "weight_point": 0.0,
+        "strip": 19900.0,
+        "guard": 1.16,
+        "array": 2.49
+    },
+    "gemm": {
+        "product": 0.841,
+        "narrow": 1.32,
+        "update": 15.1,
+        "dot": 0.512,
+        "lane_sum": 8.68,
+        "gather_single": 5,
+"scatter_single": 5,
+"gather_run": 0.588,
+        "gather_vector": 6.27,
+        "gather_scalar": 2.57,
+        "scatter_run": 7.45,
+        "scatter_vector": 2.59,
+        "scatter_scalar": 2.41,
+        "listed_run": 37.8,
+        "listed_row": 173.0,
+        "weight": 1.86,
+        "coarse": 0.604,
+        "transposed": 1.16,
+        "result": 1.27,
+        "block": 3890.0,
+        "array": 0.144
+    }
 }

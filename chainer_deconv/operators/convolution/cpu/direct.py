@@ -101,6 +101,7 @@ def _schedule(
         }
         if box[-1] <= vectors.lanes - (ways == 1):
             terms["short_move"] = moved
+            terms["listed_pixel"] = terms["listed_run"] * box[-1]
         else:
             terms["vector_move" if ways in (1, 2, 4, 8) else "scalar_move"] = moved
             terms["run"] = runs * geometry.groups

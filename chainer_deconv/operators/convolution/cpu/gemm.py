@@ -137,7 +137,7 @@ class _Gemm:
         runs, is_scalar = entries / length, step > 2 and length > 1
         vectors = 0 if is_scalar else runs * ceil_div(length, self.lanes) * min(step, 2)
         return {
-            f"{move}_run": runs,
+            f"{move}_{'run' if length > 1 else 'single'}": runs,
             f"{move}_vector": vectors,
             f"{move}_scalar": entries * is_scalar,
             "listed_run": runs / sharing,

@@ -13,6 +13,7 @@ import numpy as np
 class Transforms(NamedTuple):
     values: Any  # three flat matrices, with a row for each point: coarse pixels, fine pixels, taps
     error_growth: float  # of rounding errors, over the direct sum's
+    worst_growths: tuple[float, float]  # at any one place: of a convolution, of a deconvolution
 
 
 @functools.cache
@@ -31,5 +32,8 @@ def transforms(tile: int, taps: int) -> Transforms:
         coarse, filters = evaluation(tile), evaluation(taps)
         fine = np.linalg.inv(evaluation(points)).T
     matrices = (coarse, fine, filters)
-    power = np.prod([np.square(matrix).sum(1) for matrix in matrices], axis=0).sum()
-    return Transforms(np.concatenate(matrices, axis=None), float(power / (tile * taps)) ** 0.5)
+    powers = np.prod([np.square(matrix).sum(1) for matrix in matrices], axis=0)
+    down, up = (powers / np.square(m).sum(1) @ np.square(m) / taps for m in (coarse, fine))
+    up = np.bincount(np.arange(points) % tile, up)  # A deconvolution's tiles overlap.
+    growth, *worst = np.sqrt([powers.sum() / (tile * taps), down.max(), up.max()]).tolist()
+    return Transforms(np.concatenate(matrices, axis=None), growth, (worst[0], worst[1]))

@@ -19,7 +19,7 @@ from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 MOST_POINTS = 8  # on one axis
 MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
 MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |W| that feed it
-ERROR = 1.5e-7  # the most seen, over the tile's peak times W's scale (windows.hpp) times the growth
+ERROR = 3.5e-7  # above the most seen, over the tile's peak times W's scale (windows.hpp) times the growth
 BOX_BYTES = 6 << 20  # for the spectra of one box
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
 TILES = 64  # in a box: enough to pay for transforming W
@@ -52,8 +52,8 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     ]
     for tiles in dict.fromkeys(sizes):
         found = [transforms(tile, line.taps) for tile, line in zip(tiles, lines, strict=True)]
-        growth = math.prod(each.error_growth for each in found)
-        if growth <= MOST_ERROR_GROWTH:
+        if math.prod(each.error_growth for each in found) <= MOST_ERROR_GROWTH:
+            growth = math.prod(each.worst_growths[which is Pass.DECONVOLUTION] for each in found)
             matrices = np.concatenate([each.values for each in found]).tolist()
             reals = MOST_ERROR / (ERROR * growth), *matrices
             yield from _schedule(which, geometry, vectors, lines, tiles, reals)

@@ -78,9 +78,9 @@ KERNEL_NAMED(arrange, 256, 1) {
 }
 
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
-template <class Result, class Convert>
+template <class Result, class Convert, class Redo>
 INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
-                       const item* bias, Result* out, int channels, Convert convert) {
+                       const item* bias, Result* out, int channels, Convert convert, Redo redo) {
   constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
   constexpr int PIXELS = BOX_PIXELS * TARGET_PHASES,
                 SHARERS = PIXELS < THREADS ? THREADS / PIXELS : 1;
@@ -108,10 +108,17 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
     }
     if (!exists) continue;
     Result* to = out + offset + first_channel * target.channel_step;
+    float total = 0;
 #pragma unroll 8
     for (int channel = first_channel; channel < channels;
-         channel += SHARERS, to += SHARERS * target.channel_step)
-      *to = convert(sums[(channel * TARGET_PHASES + phase) * PITCH + row]);
+         channel += SHARERS, to += SHARERS * target.channel_step) {
+      const float sum = sums[(channel * TARGET_PHASES + phase) * PITCH + row];
+      *to = convert(sum), total += sum;
+    }
+    if (total == total) continue;
+#pragma unroll 1
+    for (int channel = first_channel; channel < channels; channel += SHARERS)
+      redo(offset + channel * target.channel_step);
   }
 }
 
@@ -129,6 +136,7 @@ KERNEL_NAMED(add_splits, 256, 1) {
 #pragma unroll 8
   for (int split = 0; split < SPLITS; ++split) sum += split_sums(workspace, sizes, split)[i];
   out[i] = finish(sum, slope);
+  if (sum != sum) redo_if_nan(first, second, bias, out, sizes, slope, i);
 }
 #endif
 
@@ -147,7 +155,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     target_origin[axis] = UPWARD ? fine : pixel;
   }
   const int group = flat;
-  first += group * SOURCE_CHANNELS * source.channel_step;
+  const item* const pixels = first + group * SOURCE_CHANNELS * source.channel_step;
   const word* const weights =
       reinterpret_cast<const word*>(workspace) +
       (group * TILES + tile_number) * (SOURCE_OUTER * CHUNKS * COLUMN_WORDS);
@@ -166,7 +174,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(&outer_phase, apart(axis));
       stager.locate(source, origin);
     }
-    stager.fetch(first + chunk * CHUNK * PAIR * source.channel_step, source,
+    stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
                  SOURCE_CHANNELS - chunk * CHUNK * PAIR);
     UNROLLED(round, ceil_div(COLUMN_WORDS, 4 * THREADS)) {
       const int i = 4 * (round * THREADS + threadIdx.x);
@@ -203,11 +211,11 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
             channel = group * TARGET_CHANNELS + first_channel;
   const int channels = min(TILE_CHANNELS, TARGET_CHANNELS - first_channel);
   const number start = channel * target.channel_step;
-  bias = bias && split == 0 ? bias + channel : nullptr;
+  const item* const offsets = bias && split == 0 ? bias + channel : nullptr;
   if constexpr (SPLITS > 1)
-    write_tile(tile, target, target_origin, bias, split_sums(workspace, sizes, split) + start,
-               channels, [](real sum) { return sum; });
+    write_tile(tile, target, target_origin, offsets, split_sums(workspace, sizes, split) + start,
+               channels, [](real sum) { return sum; }, [](number) {});
   else
-    write_tile(tile, target, target_origin, bias, out + start, channels,
-               [&](real sum) { return finish(sum, slope); });
+    write_tile(tile, target, target_origin, offsets, out + start, channels,
+               [&](real sum) { return finish(sum, slope); }, [&](number at) { redo_if_nan(first, second, bias, out, sizes, slope, start + at); });
 }

@@ -175,7 +175,7 @@ class _Kernel:
         shifts = tiles.flat_offsets(self.phases.taps, moves)
         offsets = [shift + 4 * i * self.pitch for shift in shifts for i in range(chunk.vec4s)]
         source = real.source(
-            [*tiles.FILES, "cuda/product.cu"],
+            [*tiles.FILES, "gpu/window.h", "cuda/product.cu"],
             **tiles.tile_constants(self.task, tile, self.blocks, self.exact),
             MERGED=tuple(self.phases.merged),
             OUTER_PHASES=self.phases.outer,

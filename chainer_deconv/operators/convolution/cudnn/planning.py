@@ -51,7 +51,7 @@ def layout(problem: Problem, settings: Settings) -> Layout:
 def barred_notes(problem: Problem, settings: Settings) -> list[str]:
     """The numerical notes of the engines that must not run."""
     notes = ["DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"]
-    notes += ["FFT", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"]  # These lose digits too.
+    notes += ["FFT", "WINOGRAD"]  # These mix the windows of a tile.
     # On float32, tensor cores mean TF32, and cuDNN would use them unasked.
     unasked = problem.dtype == "float32" and settings.tensor_core != "always"
     # To fill their tiles, these engines mix small groups, and a NaN would cross between them.

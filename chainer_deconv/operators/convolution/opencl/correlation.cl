@@ -39,6 +39,20 @@ KERNEL_NAMED(arrange, BLOCK_THREADS, 1) {
   workspace[flat] = exists ? widen(second[filter + tap]) : 0;
 }
 
+// Where the sum of a row and a column goes in the result, or -1. The column becomes its channel.
+INLINE number place_of_sum(const Sizes sizes, number row, int group, unsigned* column) {
+  bool exists = (row < sizes.count) & (*column < TARGET_CHANNELS * ALL_PHASES);
+  number offset = 0;
+  INSIDE_OUT(axis) {
+    const number pixel = next_piece(&row, sizes.pieces[axis]) * phases(axis) -
+                         sizes.pad[axis] % phases(axis) + next_digit(column, phases(axis));
+    exists &= phases(axis) == 1 || is_within(pixel, TARGET.size[axis]);
+    offset += pixel * TARGET.step[axis];
+  }
+  *column += group * TARGET_CHANNELS;
+  return exists ? offset + (int)*column * TARGET.channel_step : -1;
+}
+
 KERNEL_NAMED(correlate, THREADS, 1) {
   SLABS(left, right);
   unsigned digits = BLOCK;
@@ -46,7 +60,7 @@ KERNEL_NAMED(correlate, THREADS, 1) {
   const number first_row = (number)digits * ROWS;
   GLOBAL const real* weights = workspace + (group * TILES + tile) * (PHASE_TAPS * CHUNKS * SLAB);
   const int first_share = THREAD / TEAM * SHARES;
-  first += (group * SOURCE_CHANNELS + first_share) * SOURCE.channel_step;
+  GLOBAL const item* const share = first + (group * SOURCE_CHANNELS + first_share) * SOURCE.channel_step;
 
   number origins[ROUNDS][AXES];
   UNROLLED(round, ROUNDS) {
@@ -80,7 +94,7 @@ KERNEL_NAMED(correlate, THREADS, 1) {
       UNROLLED(i, SHARES) {
         const bool has_channel =
             SOURCE_CHANNELS % DEPTH == 0 || channel + first_share + i < SOURCE_CHANNELS;
-        pixels[round][i] = exists & has_channel ? first[offset + i * SOURCE.channel_step] : 0;
+        pixels[round][i] = exists & has_channel ? share[offset + i * SOURCE.channel_step] : 0;
       }
     }
     UNROLLED(i, ceil_div(SLAB, THREADS))
@@ -99,26 +113,19 @@ KERNEL_NAMED(correlate, THREADS, 1) {
     SYNCHRONISE();
   }
 
-  UNROLLED(i, OWN_ROWS) {
-    number flat = first_row + own_row(i), at[AXES];
-    const bool has_row = flat < sizes.count;
-    INSIDE_OUT(axis) {
-      at[axis] = next_piece(&flat, sizes.pieces[axis]) * phases(axis);
-      at[axis] -= sizes.pad[axis] % phases(axis);
-    }
+  real total = 0;
+  UNROLLED(i, OWN_ROWS)
     UNROLLED(j, OWN_COLUMNS) {
       unsigned column = tile * COLUMNS + own_column(j);
-      bool exists = has_row & (column < TARGET_CHANNELS * ALL_PHASES);
-      number offset = 0;
-      INSIDE_OUT(axis) {
-        const number pixel = at[axis] + next_digit(&column, phases(axis));
-        exists &= phases(axis) == 1 || is_within(pixel, TARGET.size[axis]);
-        offset += pixel * TARGET.step[axis];
-      }
-      const int channel = group * TARGET_CHANNELS + column;
-      if (exists)
-        out[offset + channel * TARGET.channel_step] =
-            finish(sums[i][j] + (bias ? widen(bias[channel]) : 0), slope);
+      const number place = place_of_sum(sizes, first_row + own_row(i), group, &column);
+      if (place >= 0) out[place] = finish(sums[i][j] + (bias ? widen(bias[column]) : 0), slope);
+      total += sums[i][j];
     }
+  if (PHASE_TAPS * ALL_PHASES == TAPS || total == total) return;
+#pragma unroll 1
+  for (int i = 0; i < OWN_ROWS * OWN_COLUMNS; ++i) {
+    unsigned column = tile * COLUMNS + own_column(i % OWN_COLUMNS);
+    const number place = place_of_sum(sizes, first_row + own_row(i / OWN_COLUMNS), group, &column);
+    if (place >= 0) redo_if_nan(first, second, bias, out, sizes, slope, place);
   }
 }
