@@ -10,8 +10,9 @@ from chainer_deconv.devices.cuda import compiling, packets
 from chainer_deconv.operators import pointwise
 from chainer_deconv.operators.channel_sum import cuda as channel_sum
 from chainer_deconv.operators.convolution.cuda import planning
-from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE
+from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE, redo
 from chainer_deconv.operators.convolution.geometry import Pass
+from chainer_deconv.operators.convolution.gpu.program import Task
 from chainer_deconv.operators.pointwise import cuda as pointwise_cuda
 
 pytestmark = pytest.mark.tools
@@ -53,6 +54,7 @@ def test_kernels(device, dtype, which):
     task = problem(TABLE["kernel 4, stride 2"], dtype, which)
     programs = planning.programs(task, Settings(), DEVICES[device])
     assert programs
+    programs.append(redo(Task.of(task, DEVICES[device])))
     for source in {program.source.files: program.source for program in programs}.values():
         compile_for(DEVICES[device].capability, source)
 

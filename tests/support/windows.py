@@ -95,7 +95,9 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
                 with np.errstate(invalid="ignore"):
                     plan(backend.send(x, W, b), [out], [1.0])
                 out = out.get() if hasattr(out, "get") else out
-                np.testing.assert_array_equal(out[~is_finite], expected[~is_finite], case)
+                assert not np.isfinite(out[~is_finite]).any(), case
+                if not candidate.startswith("eng"):  # Some of cuDNN's give NaN for infinity.
+                    np.testing.assert_array_equal(out[~is_finite], expected[~is_finite], case)
                 error, limit = abs(out[is_finite] - expected[is_finite]), allowed[is_finite]
                 assert (error <= limit).all(), f"{case}: {(~(error <= limit)).sum()} are wrong"
                 worst[case] = (error / (limit + 1e-300)).max(initial=0)

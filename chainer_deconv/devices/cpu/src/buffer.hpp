@@ -1,4 +1,4 @@
-// Workspace. A little is kept between jobs, since fresh pages cost more than a small layer.
+// Workspace. Some is kept between jobs, since fresh pages cost more than a small layer.
 #pragma once
 
 #include <atomic>
@@ -7,27 +7,27 @@
 
 class Block {
  public:
-  // A kept block of the next power of two, or a new one.
+  // A kept block that is not much too large, or a new one, for which kept ones make room.
   static std::unique_ptr<Block> take(Index bytes) {
-    for (auto& slot : kept(bytes))
-      if (Block* block = slot.exchange(nullptr)) {
-        kept_bytes_ -= block->bytes_;
-        return std::unique_ptr<Block>(block);
-      }
-    return std::unique_ptr<Block>(
-        new Block(is_keepable(bytes) ? smallest << size_class(bytes) : bytes));
+    const int first = size_class(bytes);
+    for (int own = first; own < std::min(first + 3, classes); ++own)
+      if (auto block = take_kept(own)) return block;
+    if (first < classes) bytes = class_bytes(first);
+    for (int own = classes - 1; own >= 0 && bytes >= smallest; --own)
+      while (all_bytes_ + bytes > most_kept && take_kept(own)) continue;
+    return std::unique_ptr<Block>(new Block(bytes));
   }
 
   static void keep(std::unique_ptr<Block> block) {
-    if (!block || kept_bytes_ + block->bytes_ > most_kept) return;
-    const Index bytes = block->bytes_;
-    for (auto& slot : kept(bytes))
-      if (Block* empty = nullptr; slot.compare_exchange_strong(empty, block.get())) {
+    if (!block || all_bytes_ > most_kept || size_class(block->bytes_) == classes) return;
+    for (auto& slot : slots_[size_class(block->bytes_)])
+      if (Block* empty = nullptr; !slot && slot.compare_exchange_strong(empty, block.get())) {
         block.release();
-        kept_bytes_ += bytes;
         return;
       }
   }
+
+  ~Block() { all_bytes_ -= bytes_; }
 
   Index bytes() const { return bytes_; }
 
@@ -40,34 +40,31 @@ class Block {
 #ifdef __SANITIZE_ADDRESS__
   static constexpr Index most_kept = 0;  // Blocks of the exact size let it see every overrun.
 #else
-  static constexpr Index most_kept = 48 << 20;
+  static constexpr Index most_kept = 64 << 20;
 #endif
-  static constexpr Index smallest = 32 << 10, classes = 9, slots = 96;
+  static constexpr Index smallest = 32 << 10;
+  static constexpr int classes = 19, slots = 64;
+
+  explicit Block(Index bytes) : memory_(new char[bytes + 63]), bytes_(bytes) { all_bytes_ += bytes; }
+
+  static Index class_bytes(int own) { return smallest / 2 * (2 + own % 2) << own / 2; }
+
+  // `classes` for a size that is not kept.
+  static int size_class(Index bytes) {
+    int own = most_kept && bytes > smallest / 2 ? 0 : classes;
+    while (own < classes && class_bytes(own) < bytes) ++own;
+    return own;
+  }
+
+  static std::unique_ptr<Block> take_kept(int own) {
+    for (auto& slot : slots_[own])
+      if (Block* block = slot ? slot.exchange(nullptr) : nullptr) return std::unique_ptr<Block>(block);
+    return nullptr;
+  }
 
   // Atomic slots, not a lock, which a fork could leave held.
-  struct Slots {
-    std::atomic<Block*>*first, *last;
-    std::atomic<Block*>* begin() const { return first; }
-    std::atomic<Block*>* end() const { return last; }
-  };
-
-  explicit Block(Index bytes) : memory_(new char[bytes + 63]), bytes_(bytes) {}
-
-  static bool is_keepable(Index bytes) {
-    return most_kept && bytes > smallest / 2 && bytes <= smallest << (classes - 1);
-  }
-
-  static int size_class(Index bytes) {
-    return bytes <= smallest ? 0 : 1 + size_class(ceil_div(bytes, 2));
-  }
-
-  static Slots kept(Index bytes) {
-    if (!is_keepable(bytes)) return {};
-    return {slots_[size_class(bytes)], slots_[size_class(bytes)] + slots};
-  }
-
   static inline std::atomic<Block*> slots_[classes][slots];
-  static inline std::atomic<Index> kept_bytes_;
+  static inline std::atomic<Index> all_bytes_;  // kept or in use
   std::unique_ptr<char[]> memory_;
   Index bytes_;
 };

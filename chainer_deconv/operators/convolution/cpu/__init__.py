@@ -17,7 +17,7 @@ from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
 from chainer_deconv.operators.convolution.geometry import Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
 
-THREAD_WORKSPACE_BYTES = 40 << 20  # for all threads together
+WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 
 
@@ -44,7 +44,7 @@ def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Sc
     which, dtype, convolve = problem.which, problem.sum_dtype, native.core().convolve
     steps = tuple((axis.stride, axis.dilate, axis.pad) for axis in layer.geometry.axes)
     fixed, sizes = (int(which), dtype.itemsize, steps, schedule.method), functools.cache(schedule.sizes)
-    cycles, most_threads = schedule.cycles, max(THREAD_WORKSPACE_BYTES // schedule.thread_bytes, 1)
+    cycles, most_threads = schedule.cycles, max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1)
     shapes = [layer.geometry.shape(role) for role in Role]
     repeats = layer.geometry.fine_channels // problem.geometry.fine_channels
     repeats = repeats if which is Pass.DECONVOLUTION else 1

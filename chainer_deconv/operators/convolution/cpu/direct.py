@@ -74,6 +74,8 @@ def _schedule(
     weights = math.prod(geometry.shape(Role.W))
     ways = 1 if unfolded[-1] else max(source_counts[-1], target_counts[-1])
 
+    skips = ways < geometry.axes[-1].stride
+
     def footprint(box: Sequence[int]) -> int:
         length, plane = _flat_sizes(box, halos)
         items = source_chunk * source_planes * (plane + 32)
@@ -101,12 +103,18 @@ def _schedule(
         }
         if box[-1] <= vectors.lanes - (ways == 1):
             terms["short_move"] = moved
+            terms["short_run"] = runs * geometry.groups
+            # Samples and channels that lie far apart, with few pixels each, miss the cache.
+            terms["far_move"] = moved * (box[0] > 16 and math.prod(box[1:]) < 4 and sources > 32)
             terms["listed_pixel"] = terms["listed_run"] * box[-1]
         else:
-            terms["vector_move" if ways in (1, 2, 4, 8) else "scalar_move"] = moved
+            terms["vector_move" if ways in (1, 2, 4, 8) and not skips else "scalar_move"] = moved
             terms["run"] = runs * geometry.groups
         terms = {name: count * boxes for name, count in terms.items()}
         terms |= {"packed_weight" if upward else "weight": weights, "tap": geometry.taps}
+        if upward and target_planes < math.prod(axis.stride for axis in geometry.axes):
+            terms["gap"] = math.prod(geometry.shape(Role.FINE))
+            terms["gap_channel"] = geometry.batch * geometry.groups * targets
         sizes = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
         items = units * (min(parts, boxes) if is_gradient else boxes)
         return Schedule(name, "direct", lambda threads: sizes, terms, footprint(box), items)

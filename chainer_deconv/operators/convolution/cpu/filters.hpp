@@ -20,6 +20,7 @@ class Filters {
 
   std::vector<Matrix<T>> matrices;  // for each axis: from a phase's taps to the points
   Index columns;                    // lanes in a panel; a strip has several panels
+  Index points = 1;
 
   Filters(const Job& job, const std::vector<TileAxis>& axes, const Side<T>& coarse,
           const Side<T>& fine, const Kernels<T>& kernels)
@@ -37,7 +38,7 @@ class Filters {
       const Index stride = job.axes[i].stride;
       extend(phase_taps_, job.axes[i].kernel, [&](Index t) { return t / stride * taps_; });
       extend(phases_, job.axes[i].kernel, [&](Index t) { return t % stride * fine.phase_step(i); });
-      taps_ = times(taps_, axes[i].taps);
+      taps_ = times(taps_, axes[i].taps), points = times(points, axes[i].points);
     }
   }
 
@@ -70,10 +71,11 @@ class Filters {
 
   // Calls visit(point, matrix) for each point. Forward, the matrices come from the panel.
   // Backward, `visit` fills them, and the panel gets the transpose of the transform.
+  // Forward, threads may each take a range of the visits.
   template <bool backward, class Visit>
-  void each_point(const Block& block, Index column, Workspace& workspace, Visit visit) const {
+  void each_point(const Block& block, Index column, Interval visits, Workspace& workspace, Visit visit) const {
     descend<backward>(axes_.size(), panel(block, column, workspace), taps_ * rows(block) * columns,
-                      workspace.levels.data(), 0, visit);
+                      workspace.levels.data(), 0, points, visits, visit);
   }
 
  private:
@@ -82,21 +84,23 @@ class Filters {
   }
 
   template <bool backward, class Visit>
-  void descend(size_t depth, T* outer, Index size, T* inner, Index point, Visit& visit) const {
+  void descend(size_t depth, T* outer, Index size, T* inner, Index point, Index below, Interval visits, Visit& visit) const {
     if (depth == 0) return visit(point, outer);
     const TileAxis& axis = axes_[depth - 1];
     const Index length = size / axis.taps;
-    for (Index a = 0; a < axis.points; ++a) {
+    below /= axis.points;
+    for (Index a = 0; a < axis.points; ++a, visits.first -= below, visits.stop -= below) {
+      if (visits.within({0, below}).size() == 0) continue;
       const Index next = point * axis.points + a;
       if (axis.tile == 1) {  // The points are the taps.
-        descend<backward>(depth - 1, outer + a * length, length, inner, next, visit);
+        descend<backward>(depth - 1, outer + a * length, length, inner, next, below, visits, visit);
         continue;
       }
       const T* const factors = matrices[depth - 1].values.data() + a * axis.taps;
       if (!backward)
         kernels_.transform(
             {factors, axis.taps, 1, 1, 1, length, outer, {length, 0, 0}, inner, {}, 0, 0});
-      descend<backward>(depth - 1, inner, length, inner + length, next, visit);
+      descend<backward>(depth - 1, inner, length, inner + length, next, below, visits, visit);
       if (backward)
         kernels_.transform({factors,
                             1,

@@ -140,6 +140,9 @@ class _Gemm:
             f"{move}_{'run' if length > 1 else 'single'}": runs,
             f"{move}_vector": vectors,
             f"{move}_scalar": entries * is_scalar,
+            # As in direct.py.
+            "far_move": entries * (not self.along_taps and pixels > 16 * math.prod(sizes) and length < 4 and taps > 32),
+            "row": entries / (taps if self.along_taps else pixels),
             "listed_run": runs / sharing,
             "listed_row": entries / (taps if self.along_taps else pixels) / sharing,
         }

@@ -11,6 +11,7 @@ from chainer_deconv.operators.convolution.cpu.costs import COSTS
 Sizes = tuple[tuple[int, ...], ...]  # as methods.cpp reads them
 
 ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
+OWN_CACHE_BYTES = 2 << 20  # A thread with more workspace competes for the cache that all share.
 PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
 
 
@@ -36,6 +37,7 @@ class Schedule(NamedTuple):
     terms: dict[str, float]  # the units of work that costs.py prices
     thread_bytes: int  # of workspace for each thread
     items: int  # that threads can share
+    shared_bytes: int = PARTIAL_SUM_BYTES  # of workspace for all
     reals: tuple[float, ...] = ()
 
     @property
@@ -48,6 +50,7 @@ class Schedule(NamedTuple):
     def rank(self) -> float:
         """A mean of the times on 2 and 16 cores, since the choice must not follow the machine's."""
         few, many = (ceil_div(self.items, cores) * cores / self.items for cores in (2, 16))
+        many *= max(self.thread_bytes / OWN_CACHE_BYTES, 1)
         useful = max(self.cycles / CYCLES_PER_THREAD, 1)
         return float(self.cycles * min(few, useful) ** 0.6 * min(many, useful) ** 0.4)
 

@@ -51,10 +51,9 @@ class Winograd {
       values += coarse_.matrices.emplace_back(values, axis.points, axis.tile).values.size();
       values += fine_.matrices.emplace_back(values, axis.points, axis.points).values.size();
       values += filters_.matrices.emplace_back(values, axis.points, axis.taps).values.size();
-      points_ = times(points_, axis.points);
       cut_into_boxes(i);
     }
-    spectrum_size_ = times(points_, product(box_));
+    spectrum_size_ = times(filters_.points, product(box_));
     peaks_pitch_ = round_up(times(spectrum_size_, down_.width / down_.strip), 16) + 16;
     panel_rows_ = multiples(std::max(pitch_, product(box_)), filters_.columns);
     tile_rows_ = multiples(product(box_), across_.width);
@@ -109,10 +108,10 @@ class Winograd {
     down_.analyse(box, group, strip, spectrum, pitch_, peaks ? peaks + strip * peaks_pitch_ : nullptr, workspace.side);
   }
 
-  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
+  // Some points of the spectrum of a strip of the result.
+  void multiply(const TileBox& box, Index group, Index strip, Interval visits, const T* spectra, T* result,
                       Workspace& workspace) const {
     const Index tiles = product(box.tiles);
-    T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
     for (Index number = 0; number < blocks_; ++number) {
       Team::check_interruption();
       const auto block = block_at(group, number, strip);
@@ -120,14 +119,43 @@ class Winograd {
       filters_.read(block, workspace.filters);
       for (Index column = 0; column < across_.width; column += filters_.columns)
         filters_.template each_point<false>(
-            block, column, workspace.filters, [&](Index point, const T* matrix) {
+            block, column, visits, workspace.filters, [&](Index point, const T* matrix) {
               kernels_.multiply(
                   {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_,
                    pitch_, 1, matrix, panel_rows_.data(),
                    result + point * tiles * across_.width + column, tile_rows_.data(), number > 0});
             });
     }
+  }
+
+  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra, Workspace& workspace) const {
+    T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
+    multiply(box, group, strip, {0, filters_.points}, spectra, result, workspace);
     across_.synthesise(box, group, strip, result, workspace.side);
+  }
+
+  // For boxes whose spectra the first workspaces hold. Strips left over are shared out by points.
+  void complete_strips(Index first_unit, Index units) {
+    const Index boxes = product(boxes_), items = units * across_.strips, left = items % team_.size();
+    const Index shares = left ? std::min<Index>({team_.size() / left, filters_.points, 4}) : 1;
+    const Index whole = shares > 1 ? items - left : items;
+    const auto with_strip = [&](Index item, auto use) {
+      const Index i = item / across_.strips, unit = first_unit + i;
+      use(box_at(unit % boxes), unit / boxes, item % across_.strips, workspace_[i].down.data());
+    };
+    team_.run(whole, [&](Index item, int member) {
+      with_strip(item, [&](auto... strip) { complete_strip(strip..., workspace_[member]); });
+    });
+    std::vector<std::atomic<Index>> done(items - whole);
+    for (Index i = 0; i < items - whole; ++i) workspace_[i].across.reserve(times(spectrum_size_, across_.width));
+    team_.run((items - whole) * shares, [&](Index item, int member) {
+      const Index i = item / shares, share = item % shares, points = filters_.points;
+      T* const result = workspace_[i].across.data();
+      with_strip(whole + i, [&](const TileBox& box, Index group, Index strip, const T* spectra) {
+        multiply(box, group, strip, {points * share / shares, points * (share + 1) / shares}, spectra, result, workspace_[member]);
+        if (++done[i] == shares) across_.synthesise(box, group, strip, result, workspace_[member].side);
+      });
+    });
   }
 
   void correlate() {
@@ -162,11 +190,7 @@ class Winograd {
         analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips,
                      workspace_[i].down.data(), workspace_[i].peaks.data(), workspace_[member]);
       });
-      team_.run(count * across_.strips, [&](Index item, int member) {
-        const Index i = item / across_.strips, unit = first + i;
-        complete_strip(box_at(unit % boxes), unit / boxes, item % across_.strips,
-                       workspace_[i].down.data(), workspace_[member]);
-      });
+      complete_strips(first, count);
       team_.run(count, [&](Index i, int) {
         check(box_at((first + i) % boxes), (first + i) / boxes, workspace_[i].peaks.data());
       });
@@ -220,7 +244,7 @@ class Winograd {
       typename Filters<T>::Workspace& workspace = members[member].filters;
       filters_.reserve(block, workspace);
       for (Index column = 0; column < across_.width; column += filters_.columns)
-        filters_.template each_point<true>(block, column, workspace, [&](Index point, T* matrix) {
+        filters_.template each_point<true>(block, column, {0, filters_.points}, workspace, [&](Index point, T* matrix) {
           for (Index i = 0; i < count; ++i) {
             const T* const down =
                 downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
@@ -244,7 +268,7 @@ class Winograd {
   const Side<T>&down_, &across_;  // the sides of a panel's rows, and of its lanes
   const Index per_block_, blocks_, pitch_;
   Indices pixels_, box_, advances_, boxes_;  // for each axis
-  Index points_ = 1, spectrum_size_;         // for each lane of a full box
+  Index spectrum_size_;         // for each lane of a full box
   Index peaks_pitch_;  // between strips
   Indices panel_rows_, tile_rows_;
   Team team_;

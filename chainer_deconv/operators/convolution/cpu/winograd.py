@@ -10,6 +10,7 @@ from chainer_deconv.core.integers import ceil_div, even
 from chainer_deconv.operators.convolution.cpu.schedule import (
     PARTIAL_SUM_BYTES,
     Schedule,
+    Sizes,
     Vectors,
     fit_box,
 )
@@ -101,15 +102,19 @@ def _schedule(
     box_bytes = math.prod(box) * tile_bytes
     if box_bytes > 2 * BOX_BYTES or taps * per_block * down_width * across_width > 1 << 19:
         return
-    per_round, parts = ROUND_BYTES // box_bytes, 1
-    panel_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
-    thread_bytes = panel_bytes + 3 * box_bytes * max(down_width, across_width) // kept
+    lane_bytes = box_bytes // kept
+    held_bytes = lane_bytes * (down + across * is_gradient)  # for each box of a round
+    per_round, parts = ROUND_BYTES // held_bytes, 1
+    thread_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
+    thread_bytes += lane_bytes * (2 * max(down_width, across_width) + across_width * (not is_gradient))
+    shared_bytes = min(per_round, boxes * geometry.groups) * held_bytes
     if is_gradient:
-        copies = PARTIAL_SUM_BYTES // (geometry.groups * down * across * taps * vectors.item_bytes)
+        copy_bytes = geometry.groups * down * across * taps * vectors.item_bytes
+        copies, per_round = min(PARTIAL_SUM_BYTES // copy_bytes, 32), even(boxes, min(per_round, 4))
+        shared_bytes = per_round * held_bytes
         if min(boxes // 2, copies) >= 8 and box_bytes <= 2 << 20:
-            per_round, parts, thread_bytes = 2, min(copies, 32), thread_bytes + 2 * box_bytes
-        else:
-            per_round = even(boxes, min(per_round, 4))
+            per_round, parts, shared_bytes = 2, copies, copies * copy_bytes
+            thread_bytes += 2 * held_bytes
 
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
     transformed = sum(tile > 1 for tile in tiles)
@@ -125,12 +130,24 @@ def _schedule(
         "guard": 0 if is_gradient else down * across * taps,
     }
     terms = {name: count * geometry.groups for name, count in terms.items()}
-    items = geometry.groups * boxes * across_strips
+
+    def sizes(threads: int) -> Sizes:
+        strips = [coarse_strip, fine_strip]
+        if not is_gradient or parts > 1:
+            return tiles, tuple(box), (*strips, per_block, per_round, parts)
+        # Narrow strips make more items of a filter gradient, and do not change its sums.
+        channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
+        for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
+            if ceil_div(channels[0], strips[0] * block) * ceil_div(channels[1], strips[1]) < threads:
+                strips[side], block = min(strips[side], least), 1
+        return tiles, tuple(box), (*strips, block, per_round, parts)
+
+    items = geometry.groups * boxes * across_strips * 3  # Threads also share a strip's points.
     if is_gradient:
-        items = geometry.groups * parts if parts > 1 else ceil_div(down_strips, per_block) * across_strips
+        items = ceil_div(down, lanes) * ceil_div(geometry.fine_channels, 2 * lanes)
+        items = geometry.groups * parts if parts > 1 else items
     name = "winograd " + "x".join(map(str, tiles[1:]))
-    sizes = tiles, tuple(box), (coarse_strip, fine_strip, per_block, per_round, parts)
-    yield Schedule(name.strip(), "winograd", lambda threads: sizes, terms, thread_bytes, items, reals)
+    yield Schedule(name.strip(), "winograd", sizes, terms, thread_bytes, items, shared_bytes, reals)
 
 
 def _strip(channels: int, phases: int, vectors: Vectors) -> int:

@@ -27,6 +27,11 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 
 
 def _plan(problem: Problem, program: Program) -> Plan:
+    return cast(Gpu, problem.device).on_any_arrays(launching(problem, program), problem.dtype)
+
+
+def launching(problem: Problem, program: Program) -> Plan:
+    """For packed arrays of the problem's widest type."""
     device, sum_dtype = cast(Gpu, problem.device), problem.sum_dtype
     launchers = [device.launcher(program.source, launch) for launch in program.launches]
     sizes = by_value(program.sizes, f"i{program.number_bytes}")
@@ -41,4 +46,4 @@ def _plan(problem: Problem, program: Program) -> Plan:
         for launch in launchers:
             launch(arguments)
 
-    return device.on_any_arrays(run, problem.dtype)
+    return run

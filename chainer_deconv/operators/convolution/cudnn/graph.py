@@ -17,8 +17,10 @@ from chainer_deconv.devices.cuda.cudnn import handle, lock
 from chainer_deconv.devices.cuda.device import Gpu, by_value
 from chainer_deconv.devices.kernels import Launch
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.operators.convolution.cuda import launching
 from chainer_deconv.operators.convolution.cudnn import planning
 from chainer_deconv.operators.convolution.geometry import Pass, Role
+from chainer_deconv.operators.convolution.gpu.program import Task
 from chainer_deconv.operators.convolution.problem import Problem
 
 _TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT, 8: cudnn.data_type.DOUBLE}
@@ -42,6 +44,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 class _Graph:
     def __init__(self, problem: Problem, layout: planning.Layout, settings: Settings) -> None:
         self.problem, self.layout, self.workspace_limit = problem, layout, settings.workspace_limit
+        self.pads_taps = planning.pads_taps(problem, settings)
         self.device = cast(Gpu, problem.device)
         self.handle, self.selected = handle(self.device), -1
         sum_type = _TYPES[problem.sum_dtype.itemsize]
@@ -78,6 +81,9 @@ class _Graph:
             plan = functools.partial(self._with_margins, plan)
         if self.problem.dtypes[3:] or self.problem.is_rectified:
             plan = _with_epilogue(self.problem, self.device, plan)
+        if self.pads_taps:
+            program = planning.redo(Task.of(self.problem, self.device.limits))
+            plan = functools.partial(_in_turn, (plan, launching(self.problem, program)))
         return self.device.on_any_arrays(plan, self.problem.dtype)
 
     def _select(self, index: int) -> None:
@@ -151,6 +157,11 @@ def _with_epilogue(problem: Problem, device: Gpu, plan: Plan) -> Plan:
         launch((outputs[0].data, bias, *sizes, by_value(scalars[0], sum_dtype)))
 
     return run
+
+
+def _in_turn(plans: tuple[Plan, ...], inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+    for plan in plans:
+        plan(inputs, outputs, scalars)
 
 
 def _first_line(error: Exception) -> str:

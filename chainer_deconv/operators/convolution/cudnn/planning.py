@@ -5,13 +5,17 @@ import os
 from typing import NamedTuple
 
 from chainer_deconv.core.errors import Refusal
+from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
-from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Role
+from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Pass, Role
+from chainer_deconv.operators.convolution.gpu.program import Program, Task
 from chainer_deconv.operators.convolution.problem import Problem
 
 EPILOGUE = "operators/convolution/cudnn/epilogue.cu"
 
 _INDEX_LIMIT = 2**31
+_REDO_SHARE = 16  # results for each thread
 _GROUP_TILE = 32  # channels
 
 
@@ -62,6 +66,20 @@ def barred_notes(problem: Problem, settings: Settings) -> list[str]:
     if settings.deterministic:
         notes.append("NONDETERMINISTIC")
     return notes
+
+
+def pads_taps(problem: Problem, settings: Settings) -> bool:
+    """Whether engines for tensor cores may give each stride phase as many taps, some of them zero."""
+    is_uneven = any(a.stride > 1 and (a.kernel % a.stride or a.dilate > 1) for a in problem.geometry.axes)
+    is_allowed = "TENSOR_CORE" not in barred_notes(problem, settings)
+    return problem.which is Pass.DECONVOLUTION and is_uneven and is_allowed
+
+
+def redo(task: Task) -> Program:
+    source = task.source(["gpu/window.h", "cudnn/redo.cu"], SHARE=_REDO_SHARE)
+    count, threads = math.prod(task.geometry.shape(task.which.result)), task.block_threads
+    launch = Launch("redo", ceil_div(count, threads * _REDO_SHARE), threads)
+    return Program("redo", source, (launch,), task.sizes([1] * len(task.axes), count), 0, True)
 
 
 def _with_equal_pads(axis: Axis) -> Axis:
