@@ -9,7 +9,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE_SOURCES := $(shell find chainer_deconv -name '*.[ch]pp' -o -name '*.inc' -o -name '*.h')
 
-.PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized lint docs benchmark
+.PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized test-compilers
+.PHONY: lint docs benchmark
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
@@ -31,6 +32,9 @@ test-tools: $(VENV)/has-dev
 
 test-sanitized: $(VENV)/has-test
 	.ci/sanitize $(abspath $(BIN))/python
+
+test-compilers: $(VENV)/has-test
+	.ci/compilers $(abspath $(BIN))/python
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

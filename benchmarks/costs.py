@@ -19,7 +19,6 @@ from chainer_deconv.devices.cpu import native
 from chainer_deconv.engine.operator import Candidate
 from chainer_deconv.operators.convolution import cpu
 from chainer_deconv.operators.convolution.cpu.costs import COSTS
-from chainer_deconv.operators.convolution.cpu.normalized import normalized
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
 from chainer_deconv.operators.convolution.problem import Problem
 
@@ -58,7 +57,7 @@ def seconds(candidate: Candidate, problem: Problem, wait: Any) -> float:
 def on_cpu(case: str, geometry: Geometry, which: Pass) -> list[Timing]:
     problem, chosen = Problem(which, geometry, (np.dtype("f"),) * 3, CPU), settings.Settings()
     level = native.level(settings.simd_level())
-    schedules = cpu.schedules(problem, level, normalized(geometry))
+    schedules = [each for _, each in cpu.schedules(problem, level)]
     candidates = cpu.candidates(problem, chosen._replace(simd_level=level.name))
     return [
         Timing(case, each.name, seconds(candidate, problem, lambda: None), each.method, each.terms)

@@ -62,6 +62,12 @@ class Layer:
         return sum(map(math.prod, self.shapes))
 
     @property
+    def padded(self) -> int:
+        """The elements of the larger side, with its padding."""
+        fine = self.shapes[3 if self.upward else 0]
+        return math.prod(d + 2 * p for d, p in zip(fine, [0, 0, *self.pad], strict=True))
+
+    @property
     def columns(self) -> int:
         """The elements that im2col makes of it."""
         return self.operations // 2 // self.shapes[1][0] * self.groups
@@ -90,6 +96,7 @@ def sweep(count: int, seed: int, on_gpu: bool, large: bool = False) -> list[Laye
         is_large = operations > least_operations or elements > least_elements
         # Stock Chainer must be able to run it too.
         fits = operations < 3e9 and elements < 1e7 and layer.columns / scale < 2e7
+        fits = fits and layer.padded / scale < 1e8
         if min(layer.shapes[3]) > 0 and is_large and fits:
             layers.append(layer)
     return layers

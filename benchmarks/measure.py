@@ -59,7 +59,7 @@ def _differences(calls: dict[str, Call], layer: Layer, machine: Machine, stock: 
 
     def difference(call: Call) -> float:
         pairs = zip(ours, results(call), strict=True)
-        return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+        return float(torch.stack([(a - b).norm() / (b.norm() + 1e-30) for a, b in pairs]).max())
 
     ours, limit = results(calls[OURS]), TOLERANCE[machine.precision]
     differences = {name: difference(call) for name, call in calls.items() if name != OURS}

@@ -26,6 +26,9 @@ TABLE = {
     "kernel < stride": Layer((4, 3), (1, 2), 3),  # leaves pixels with only the bias
     "1x1": Layer((4, 4), 1, c_in=16, c_out=16),
     "one pixel": Layer((1, 1), 4, c_in=33, c_out=5),
+    "linear": Layer((1, 1), (2, 8), batch=5, c_in=48, c_out=6, groups=2),
+    "full-width kernel": Layer((9, 1), (3, 16), c_in=32),
+    "idle taps": Layer((2, 1), (5, 4), (1, 2), (2, 1), c_in=16, c_out=16),
     "uneven pads": Layer((3, 4), 3, 2, ((0, 1), (2, 0))),
     "pad > kernel": Layer((9, 8), 2, 2, 3),  # some inputs reach no output
     "cropped and extended": Layer((2, 2), 2, 2, extra=(-1, 1), batch=1, c_in=1, c_out=1),

@@ -25,6 +25,7 @@ CLASSES = {
     "dense": Layer((13, 18), 4, 2, 1, batch=5, c_in=150, c_out=43),
     "dense 3-D": Layer((8, 8, 8), 4, 2, 1, c_in=48, c_out=16),
     "3x3": Layer((37, 41), 3, 1, 1, c_in=70, c_out=48),
+    "wide 3x3": Layer((28, 28), 3, 1, 1, c_in=128, c_out=128),
     "3x3x3": Layer((12, 9, 10), 3, 1, 1, batch=1, c_in=32, c_out=32),
     "5x5": Layer((20, 20), 5, 1, 2, c_in=40, c_out=32),
     "3x3, stride 2": Layer((15, 15), 3, 2, 1, extra=1, c_in=64, c_out=40),
@@ -76,7 +77,7 @@ def test_classes_of_shape(backend, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "method"), [("dense", "winograd"), ("depthwise", "direct"), ("tiny map", "gemm")]
+    ("name", "method"), [("wide 3x3", "winograd"), ("depthwise", "direct"), ("tiny map", "gemm")]
 )
 def test_each_method_has_its_class(backend, name, method):
     layer = CLASSES[name]
@@ -203,8 +204,8 @@ def tiles(*sizes, numbers=7):
         {"sizes": ((1, 8), (0, 0))},
         tiles((1, 1), (1, 1), (3, 4, 1, 1, 1)),
         tiles((1, 1), (1, 1), (4, 4, 1, 1, 1), numbers=6),
-        {"method": "gemm", "sizes": ((0, 0), (1, 1, 0, 1, 1), (1, 1))},
-        {"method": "gemm", "sizes": ((0, 0), (1, 1, 1, 1, 1), (1,))},
+        {"method": "gemm", "sizes": ((0, 0, 0), (1, 1, 0, 1, 1), (1, 1))},
+        {"method": "gemm", "sizes": ((0, 0, 0), (1, 1, 1, 1, 1), (1,))},
         tiles((1, 9), (1, 1), (4, 4, 1, 1, 1)),
         {"coarse": np.ones((2, 2, 3), "f")},
         {"coarse": np.ones((1, 3, 3), "f")},

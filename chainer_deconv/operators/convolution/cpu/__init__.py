@@ -25,19 +25,28 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     level = native.level(settings.simd_level)
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
-    layer = normalized(problem.geometry)
     return [
         Candidate(f"{each.name} on {level.name}", functools.partial(_plan, problem, level, layer, each))
-        for each in schedules(problem, level, layer)
+        for layer, each in schedules(problem, level)
     ]
 
 
-def schedules(problem: Problem, level: native.Level, layer: Normalized) -> list[Schedule]:
-    task = problem.which, layer.geometry, Vectors.of(level, problem.sum_dtype.itemsize)
-    found = [each for method in (direct, winograd, gemm) for each in method.schedules(*task)]
-    elements = sum(math.prod(layer.geometry.shape(role)) for role in Role)
-    found = [each._replace(terms=each.terms | {"array": elements}) for each in found]
-    return sorted(found, key=lambda each: each.rank)
+def schedules(problem: Problem, level: native.Level, may_merge: bool = True) -> list[tuple[Normalized, Schedule]]:
+    """The likely fastest first. Leaving out idle taps takes a copy of W, which may not pay."""
+    layers, found = [normalized(problem.geometry, may_merge)], []
+    if layers[0].taps:
+        layers.append(normalized(problem.geometry, may_merge, may_crop=False))
+    for layer in layers:
+        task = problem.which, layer.geometry, Vectors.of(level, problem.sum_dtype.itemsize)
+        sizes = [math.prod(layer.geometry.shape(role)) for role in Role]
+        terms = {"array": sum(sizes), "cropped": sizes[Role.W] if layer.taps else 0}
+        suffix = "" if layer is layers[0] else ", with idle taps"
+        found += [
+            (layer, each._replace(name=each.name + suffix, terms=each.terms | terms))
+            for method in (direct, winograd, gemm)
+            for each in method.schedules(*task)
+        ]
+    return sorted(found, key=lambda pair: pair[1].rank)
 
 
 def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule) -> Plan:
@@ -52,8 +61,7 @@ def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Sc
 
     @functools.cache
     def unmerged() -> Plan:
-        other = normalized(problem.geometry, may_merge=False)
-        return _plan(problem, level, other, schedules(problem, level, other)[0])
+        return _plan(problem, level, *schedules(problem, level, may_merge=False)[0])
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         arrays = [native.aligned(inputs[0]), native.aligned(inputs[1])]

@@ -28,7 +28,7 @@ COSTS: dict[str, dict[str, float]] = {
         "listed_pixel": 11.7,
         "listed_run": 18.2,
         "tap": 1.22,
-        "array": 0.0567
+        "cropped": 8, "array": 0.0567
     },
     "winograd": {
         "product": 1.0,
@@ -40,7 +40,7 @@ COSTS: dict[str, dict[str, float]] = {
         "weight_point": 14.9,
         "strip": 12300.0,
         "guard": 0.927,
-        "array": 1.55
+        "cropped": 8, "array": 1.55
     },
     "gemm": {
         "product": 0.832,
@@ -49,7 +49,7 @@ COSTS: dict[str, dict[str, float]] = {
         "dot": 0.763,
         "lane_sum": 6.83,
         "far_move": 7.58,
-        "row": 42.6,
+        "weight_in_place": 0.5, "coarse_run": 10, "row": 42.6,
         "gather_single": 0.0,
         "scatter_single": 2.5,
         "gather_run": 3.05,
@@ -65,6 +65,6 @@ COSTS: dict[str, dict[str, float]] = {
         "transposed": 0.693,
         "result": 1.57,
         "block": 1920.0,
-        "array": 0.0
+        "cropped": 8, "array": 0.0
     }
 }

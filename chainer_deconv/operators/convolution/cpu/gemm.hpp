@@ -12,6 +12,7 @@
 struct GemmSchedule {
   bool along_taps;
   bool transposes_coarse;        // instead of the columns, for a filter gradient along the pixels
+  bool reads_W_in_place;  // where it can: packing pays only if W is used several times
   Index channels, taps, pixels;  // in a block
   Index parts;                   // of the pixels, each with its own sum of the filter gradient
   Index fine_channels;           // and the box, of what one item of a deconvolution completes
@@ -30,13 +31,13 @@ class Gemm {
         pixels_(product(each_axis(&Axis::coarse, 0))),
         // With one pixel a sample, the coarse array is a matrix of (pixels, channels) as it lies.
         coarse_by_pixel_(schedule.along_taps && pixels_ == job.axes[0].coarse),
+        is_linear_(coarse_by_pixel_ && std::all_of(job.axes.begin() + 1, job.axes.end(), [](const Axis& axis) { return axis.fine == 1 && axis.kernel == 1 && axis.pad == 0; })),
         team_(job.threads),
         workspaces_(team_.size()) {}
 
   void run() {
-    if (job_.pass == Pass::convolution) convolve();
-    if (job_.pass == Pass::deconvolution) deconvolve();
-    if (job_.pass == Pass::filter_gradient) filter_gradient();
+    if (job_.pass == Pass::filter_gradient) return filter_gradient();
+    job_.pass == Pass::convolution || is_linear_ ? convolve() : deconvolve();
   }
 
  private:
@@ -45,15 +46,19 @@ class Gemm {
     Buffer<T> buffer;
     Indices offsets;  // of the rows
     Index rows, columns, pitch = 0;
+    T* start;
 
-    T* data() const { return buffer.data(); }
+    T* data() const { return start; }
+
+    Block& view(T* elements, Index height, Index width, Index step) {
+      if (step != pitch || height > Index(offsets.size())) offsets = multiples(height, step);
+      start = elements, rows = height, columns = width, pitch = step;
+      return *this;
+    }
 
     Block& shape(Index height, Index width, Index lanes) {
-      const Index wanted = spread_pitch(width + lanes);
-      if (wanted != pitch || height > Index(offsets.size())) offsets = multiples(height, wanted);
-      rows = height, columns = round_up(width, lanes), pitch = wanted;
-      buffer.reserve(times(height, pitch));
-      return *this;
+      const Index step = spread_pitch(width + lanes);
+      return view(buffer.reserve(times(height, step)), height, round_up(width, lanes), step);
     }
   };
 
@@ -68,14 +73,19 @@ class Gemm {
     IndexSpace taps, pixels;
   };
 
+  // A linear layer's deconvolution differs only in that W is transposed.
   void convolve() {
-    const Index across = ceil_div(pixels_, schedule_.pixels), down = ceil_div(channels_, schedule_.channels);
+    const bool upward = job_.pass == Pass::deconvolution;
+    const Index targets = job_.target().channels, depth = upward ? channels_ : taps_;
+    const Index together = upward ? schedule_.taps : schedule_.channels, step = upward ? schedule_.channels : schedule_.taps;
+    const Index across = ceil_div(pixels_, schedule_.pixels), down = ceil_div(targets, together);
     team_.run(job_.groups * across * down, [&](Index item, int member) {
       Workspace& own = workspaces_[member];
       const Index group = item / down / across;
-      const Range channels = part(item % down, schedule_.channels, channels_),
+      const Range channels = part(item % down, together, targets),
                   pixels = part(item / down % across, schedule_.pixels, pixels_);
-      const Matrix fine = fine_matrix(group);
+      Matrix source = fine_matrix(group), target = coarse_matrix(group);
+      if (upward) std::swap(source, target);
       Block& sums = coarse_by_pixel_ ? own.sums.shape(pixels.count, channels.count, kernels_.lanes)
                                      : own.sums.shape(channels.count, pixels.count, kernels_.lanes);
       for (Index row = 0; row < sums.rows; ++row) {
@@ -84,17 +94,18 @@ class Gemm {
         for (Index i = 0; coarse_by_pixel_ && i < channels.count; ++i)
           to[i] = job_.bias_of<T>(group, channels.first + i);
       }
-      for (Index number = 0; number * schedule_.taps < taps_; ++number) {
+      for (Index number = 0; number * step < depth; ++number) {
         Team::check_interruption();
-        const Range taps = part(number, schedule_.taps, taps_);
-        const Block& W = read_W(group, channels, taps, own);
-        const Block& columns = gather(fine, taps, pixels, schedule_.along_taps, own.columns, own);
-        if (!schedule_.along_taps) multiply(W, false, columns, sums, true);
+        const Range taps = part(number, step, depth);
+        const Block& W = upward ? read_W(group, taps, channels, own) : read_W(group, channels, taps, own);
+        const Block& columns = gather(source, taps, pixels, schedule_.along_taps, own.columns, own);
+        if (upward) multiply(columns, false, W, sums, true);
+        else if (!schedule_.along_taps) multiply(W, false, columns, sums, true);
         else if (coarse_by_pixel_) dots(columns, W, sums);
         else dots(W, columns, sums);
       }
       activate(sums);
-      unfold(coarse_matrix(group), channels, pixels, coarse_by_pixel_, sums, own, kernels_.put_rows);
+      unfold(target, channels, pixels, coarse_by_pixel_, sums, own, kernels_.put_rows);
     });
   }
 
@@ -223,6 +234,9 @@ class Gemm {
   }
 
   const Block& read_W(Index group, Range channels, Range taps, Workspace& own) const {
+    const bool has_vectors = schedule_.along_taps, is_transposed = !has_vectors && job_.pass == Pass::deconvolution;
+    if (schedule_.reads_W_in_place && job_.W_item == sizeof(T) && !is_transposed && (!has_vectors || taps.count % kernels_.lanes == 0))
+      return own.W.view(reinterpret_cast<T*>(job_.W + job_.filter_bytes(group, channels.first, 0)) + taps.first, channels.count, taps.count, taps_);
     Block& W = own.W.shape(channels.count, taps.count, kernels_.lanes);
     const Run run{taps.first * job_.W_item, 0, taps.count};
     kernels_.get_rows({job_.W + job_.filter_bytes(group, channels.first, 0), job_.W_item, job_.W_item,
@@ -244,6 +258,7 @@ class Gemm {
   }
 
   Matrix fine_matrix(Index group) const {
+    if (is_linear_) return row_matrix(job_.fine, group);
     Indices origins = each_axis(&Axis::pad);
     for (Index& origin : origins) origin = -origin;
     const Array& fine = job_.fine;
@@ -253,7 +268,15 @@ class Gemm {
   }
 
   Matrix coarse_matrix(Index group) const {
+    if (coarse_by_pixel_) return row_matrix(job_.coarse, group);
     return box_matrix(job_.coarse, group, Indices(job_.axes.size()), each_axis(&Axis::coarse, 0));
+  }
+
+  // With one pixel a sample, the channels can be one run.
+  Matrix row_matrix(const Array& array, Index group) const {
+    return {{array.channel(group, 0), array.item, {array.channels}, {array.channel_stride}, {0}},
+            {1, 0, {array.channels}, {1}},
+            {pixels_, array.strides[0], {1}, {1}}};
   }
 
   // The pixels of a box as they lie, with a tap for each channel.
@@ -284,6 +307,7 @@ class Gemm {
   const Kernels<T>& kernels_;
   const Index channels_, taps_, pixels_;  // of a group's matrices
   const bool coarse_by_pixel_;
+  const bool is_linear_;  // The fine array is such a matrix too.
   Team team_;
   std::vector<Workspace> workspaces_;
 };

@@ -14,13 +14,14 @@ from chainer_deconv.operators.convolution.cpu.schedule import (
     Vectors,
     fit_box,
 )
-from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
+from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Pass
 
 # In a block, for float32. Three blocks fit a second-level cache.
 SIDE = 256  # of the result
 DEPTH = 128  # of the sum
 LONG_DEPTH = 1024  # of dot products, which end in a sum over the lanes
 BOX_ELEMENTS = 1 << 17  # that an item of a deconvolution completes
+FEW_PIXELS = 32  # for which W is not packed
 PACKING = 12  # multiplications that take as long as packing one element
 
 
@@ -32,6 +33,10 @@ class _Gemm:
         self.item_bytes, self.side = vectors.item_bytes, SIDE * 4 // vectors.item_bytes
         self.channels, self.taps = geometry.coarse_channels, geometry.fine_channels * geometry.taps
         self.pixels = geometry.batch * math.prod(geometry.coarse_size)
+        self.is_linear = along_taps and geometry.axes == (UNIT_AXIS,)
+        # A deconvolution along the pixels would read it down its columns.
+        self.in_place = self.pixels <= FEW_PIXELS and (along_taps or which is Pass.CONVOLUTION)
+        self.weight = "weight_in_place" if self.in_place else "weight"
 
     def convolution(self) -> Schedule:
         taps = even(self.taps, DEPTH)
@@ -49,13 +54,28 @@ class _Gemm:
         down, across = ceil_div(self.channels, channels), ceil_div(self.pixels, pixels)
         terms = self._products(self.channels, self.taps, self.pixels, taps)
         terms |= self._unfolded("gather", self.taps * self.pixels * down, taps, pixels)
-        terms["weight"] = self.channels * self.taps * across
+        terms[self.weight] = self.channels * self.taps * across
         terms["result"] = self.channels * self.pixels
         terms["block"] = down * across * (ceil_div(self.taps, taps) + 2)
         return self._schedule(terms, lambda threads: self._sizes(*blocks(threads)))
 
+    def linear_deconvolution(self) -> Schedule:
+        depth = even(self.channels, DEPTH // 8 if self.in_place else DEPTH)
+        wholes, most = (self.taps, self.pixels), (self.side * (8 if self.in_place else 1), self.side // 2)
+
+        def sizes(threads: int) -> Sizes:
+            return self._sizes(depth, *_shared_out(wholes, most, (self.lanes, 1), self.geometry.groups, threads))
+
+        down, across = map(ceil_div, wholes, most)
+        terms = self._products(self.channels, self.taps, self.pixels, depth)
+        terms[self.weight] = self.channels * self.taps * across
+        terms["coarse"] = self.channels * self.pixels * down
+        terms["result"] = self.taps * self.pixels
+        terms["block"] = down * across * (ceil_div(self.channels, DEPTH) + 2)
+        return self._schedule(terms, sizes)
+
     def deconvolution(self, box: Sequence[int], fine_channels: int) -> Schedule:
-        geometry, depth = self.geometry, even(self.channels, DEPTH)
+        geometry, depth = self.geometry, even(self.channels, DEPTH // 4 if self.in_place else DEPTH)
         reached = [min(box[0], geometry.batch), *map(_reaching, geometry.axes, box[1:])]
         boxes = math.prod(map(ceil_div, (geometry.batch, *geometry.fine_size), box))
         own_taps, own_pixels = fine_channels * geometry.taps, math.prod(reached)
@@ -66,7 +86,7 @@ class _Gemm:
         down, across = ceil_div(own_taps, taps), ceil_div(own_pixels, pixels)
         terms = self._products(self.channels, own_taps, own_pixels, depth)
         terms |= self._unfolded("scatter", own_taps * own_pixels, taps, pixels, reached[1:])
-        terms["weight"] = self.channels * own_taps * across
+        terms[self.weight] = self.channels * own_taps * across
         terms["coarse"] = self.channels * own_pixels * (down if depth < self.channels else 1)
         terms["result"] = fine_channels * math.prod(box)
         terms["block"] = down * across * ceil_div(self.channels, depth) + 3
@@ -128,7 +148,9 @@ class _Gemm:
         """What it takes to move entries of the columns, in blocks of these sizes."""
         geometry, last = self.geometry, self.geometry.axes[-1]
         sizes = sizes or geometry.coarse_size
-        if self.along_taps:
+        if self.is_linear:
+            length, step, sharing = taps, 1, float(pixels)
+        elif self.along_taps:
             length, step = min(last.kernel, taps), last.dilate
             sharing = max(pixels / math.prod(sizes), 1)
         else:
@@ -158,11 +180,13 @@ class _Gemm:
         box: Sequence[int] = (),
     ) -> Sizes:
         box = box or [1] * (len(self.geometry.axes) + 1)
-        return (self.along_taps, swaps), (channels, taps, pixels, parts, fine_channels), tuple(box)
+        return (self.along_taps, swaps, self.in_place), (channels, taps, pixels, parts, fine_channels), tuple(box)
 
     def _schedule(
         self, terms: dict[str, float], sizes: Callable[[int], Sizes], box: int = 0, items: int = ITEMS
     ) -> Schedule:
+        if not self.along_taps:
+            terms["coarse_run"] = self.channels * self.geometry.batch
         terms = {name: count * self.geometry.groups for name, count in terms.items()}
         name = f"gemm along the {'taps' if self.along_taps else 'pixels'}"
         thread_bytes = (768 << 10) + box * self.item_bytes
@@ -172,7 +196,9 @@ class _Gemm:
 def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
     for along_taps in False, True:
         gemm = _Gemm(which, geometry, vectors, along_taps)
-        if which is Pass.DECONVOLUTION:
+        if which is Pass.DECONVOLUTION and gemm.is_linear:
+            yield gemm.linear_deconvolution()
+        elif which is Pass.DECONVOLUTION:
             options = itertools.starmap(gemm.deconvolution, _boxes(geometry))
             yield min(options, key=lambda schedule: schedule.rank)
         else:

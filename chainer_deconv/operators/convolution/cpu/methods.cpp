@@ -76,8 +76,8 @@ DirectSchedule direct_schedule(const Job& job, Numbers numbers) {
 }
 
 GemmSchedule gemm_schedule(const Job& job, Numbers numbers) {
-  const Indices &flags = numbers.take(2, 0), &sizes = numbers.take(5), &box = numbers.take(job.axes.size());
-  return {flags[0] > 0, flags[1] > 0, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], box};
+  const Indices &flags = numbers.take(3, 0), &sizes = numbers.take(5), &box = numbers.take(job.axes.size());
+  return {flags[0] > 0, flags[1] > 0, flags[2] > 0, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], box};
 }
 
 WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,

@@ -13,10 +13,10 @@ class Normalized(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def normalized(geometry: Geometry, may_merge: bool = True) -> Normalized:
+def normalized(geometry: Geometry, may_merge: bool = True, may_crop: bool = True) -> Normalized:
     """Without `may_merge`, the coarse and the fine array keep all axes whose size is not 1."""
-    taps = tuple(map(_useful_taps, geometry.axes))
-    is_whole = all(part == slice(0, size) for part, size in zip(taps, geometry.kernel_size, strict=True))
+    whole = tuple(slice(0, size) for size in geometry.kernel_size)
+    taps = tuple(map(_useful_taps, geometry.axes)) if may_crop else whole
     axes = [axis for axis in map(_cropped, geometry.axes, taps) if axis != UNIT_AXIS]
     channels, count = geometry.fine_channels, len(axes)
     if may_merge:
@@ -28,7 +28,7 @@ def normalized(geometry: Geometry, may_merge: bool = True) -> Normalized:
     # A stride that is never taken may as well keep the windows apart.
     axes = [a._replace(stride=a.span) if a.coarse == 1 else a for a in axes]
     simple = geometry._replace(fine_channels=channels, axes=tuple(axes or [UNIT_AXIS]))
-    return Normalized(simple, None if is_whole else taps, len(axes) < count)
+    return Normalized(simple, None if taps == whole else taps, len(axes) < count)
 
 
 def _useful_taps(axis: Axis) -> slice:
