@@ -42,7 +42,9 @@ def geometry_of(layer: layers.Layer) -> Geometry:
 
 def seconds(candidate: Candidate, problem: Problem, wait: Any) -> float:
     device, plan = problem.device, candidate.build()
-    inputs, outputs = ([device.empty(*spec) for spec in specs] for specs in (problem.inputs, problem.outputs))
+    inputs, outputs = (
+        [device.empty(*spec) for spec in specs] for specs in (problem.inputs, problem.outputs)
+    )
     for array in inputs:
         array.fill(array.dtype.type(0.5))
     times: list[float] = []
@@ -101,7 +103,9 @@ def fit(timings: list[Timing], gigahertz: float) -> dict[str, dict[str, float]]:
         for _ in range(5):  # Dividing by the measurement alone would favour low estimates.
             values = nnls(counts / scale[:, None], cycles / scale)[0]
             scale = np.sqrt(cycles * (counts @ values))
-        fitted[method] = {term: float(f"{value:.3g}") for term, value in zip(costs, values, strict=False)}
+        fitted[method] = {
+            term: float(f"{value:.3g}") for term, value in zip(costs, values, strict=False)
+        }
     return fitted
 
 

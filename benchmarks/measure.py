@@ -30,7 +30,9 @@ def measure(
     for mode, backward in MODES.items():
         made = {name: CONTENDERS[name](layer, tensors, backward, machine) for name in names}
         calls = {name: call for name, call in made.items() if call}
-        differences = _differences(calls, layer, machine, CONTENDERS[STOCK](layer, tensors, backward, machine))
+        differences = _differences(
+            calls, layer, machine, CONTENDERS[STOCK](layer, tensors, backward, machine)
+        )
         record[mode] = {
             "difference": differences,
             "seconds": time_in_turns(calls, machine, rounds),
@@ -51,7 +53,9 @@ def _traffic(tensors: contenders.Tensors, backward: bool) -> int:
     return 3 * (x + W) + 2 * y if backward else x + W + y
 
 
-def _differences(calls: dict[str, Call], layer: Layer, machine: Machine, stock: Call | None) -> dict[str, float]:
+def _differences(
+    calls: dict[str, Call], layer: Layer, machine: Machine, stock: Call | None
+) -> dict[str, float]:
     def results(call: Call) -> list[torch.Tensor]:
         found = [machine.tensor(result).flatten().double() for result in call()]
         machine.release()  # PyTorch's search for a plan leaves it holding all the GPU's memory.

@@ -40,7 +40,7 @@ def summary(records: Records) -> list[list[str]]:
 
 
 def tables(records: Records, heading: str, least: int | None = None) -> str:
-    """reStructuredText. With `least`, only that many worst against PyTorch, and two against stock."""
+    """reStructuredText. With `least`, that many worst against PyTorch, and two against stock."""
     parts = [heading, rst_table(summary(records))]
     for mode in MODES:
         names = [n for n in CONTENDERS if any(n in r[mode]["seconds"] for r in records)]

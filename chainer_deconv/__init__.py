@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from chainer_deconv.patching import patch, unpatch
     from chainer_deconv.tiling import tiled
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DeconvolutionND",
     "deconvolution_nd",

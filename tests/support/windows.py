@@ -1,4 +1,4 @@
-"""The rule that an output depends only on its own window, and data that tempt a kernel to break it."""
+"""That an output depends only on its own window, and data that tempt a kernel to break it."""
 
 import dataclasses
 
@@ -49,10 +49,12 @@ DATA = {
     "not finite": _with_no_data(np.nan, np.inf),
     "one NaN": _one_element,
     "sparse": lambda random, shape: random.standard_normal(shape) * _pixels(random, shape, 0.05),
-    "equal channels": lambda random, shape: np.ones(shape)
-    * np.exp(random.normal(0, 1, (shape[0], 1, *shape[2:]))),
-    "all scales": lambda random, shape: random.random(shape)
-    * np.exp(random.normal(0, 2, (shape[0], 1, *shape[2:]))),
+    "equal channels": lambda random, shape: (
+        np.ones(shape) * np.exp(random.normal(0, 1, (shape[0], 1, *shape[2:])))
+    ),
+    "all scales": lambda random, shape: (
+        random.random(shape) * np.exp(random.normal(0, 2, (shape[0], 1, *shape[2:])))
+    ),
 }
 
 
@@ -71,7 +73,9 @@ def _peaks(layer, which, x):
 def check_windows(backend, layer, dtype, candidates_for, data=DATA):
     """Returns the worst error of each candidate, as a share of what is allowed."""
     random, dtype, worst = np.random.default_rng(0), np.dtype(dtype), {}
-    geometry = deconvolution_geometry(*layer.shapes[:2], None, parse_options(len(layer.size), **layer.options))
+    geometry = deconvolution_geometry(
+        *layer.shapes[:2], None, parse_options(len(layer.size), **layer.options)
+    )
     for which, shape, function in (
         (Pass.DECONVOLUTION, layer.shapes[0], reference.deconvolution),
         (Pass.CONVOLUTION, layer.shapes[3], reference.convolution),
@@ -84,11 +88,17 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
             with np.errstate(all="ignore"):
                 x, W = DATA[name](random, shape).astype(dtype), (W / 64).astype(dtype)
                 sums, peaks = function(layer, x, W), _peaks(layer, which, x)
-                allowed = MOST_ERROR[dtype.itemsize] * peaks * function(layer, np.ones(shape), abs(W))
+                allowed = (
+                    MOST_ERROR[dtype.itemsize] * peaks * function(layer, np.ones(shape), abs(W))
+                )
             b = random.uniform(1, 2, sums.shape[1]).astype(dtype) * (name == "mask")
             expected, is_finite = sums + b.reshape(-1, *[1] * len(layer.size)), np.isfinite(sums)
             # Beyond that, a sum that is not empty is rounded with the bias.
-            allowed += 4 * (peaks > 0) * (np.finfo(dtype).eps * b.max() + np.finfo(dtype).smallest_subnormal)
+            allowed += (
+                4
+                * (peaks > 0)
+                * (np.finfo(dtype).eps * b.max() + np.finfo(dtype).smallest_subnormal)
+            )
             for candidate, plan in built:
                 case = f"{which.title}, {candidate}, {name}"
                 out = backend.xp.full(sums.shape, 7, dtype)

@@ -105,8 +105,12 @@ def test_split_sums(name, seed, tmp_path):
     assert all(check(DEEP[name], seed, tmp_path, multiprocessors=16))
 
 
-@pytest.mark.parametrize(("dtype", "channels"), [("float32", 20), ("float16", 20), ("float32", 300)])
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("float32", 20), ("float16", 20), ("float32", 300)]
+)
 def test_windows(dtype, channels, tmp_path):
     layer = Layer((5, 6), 3, 2, 1, batch=1, c_in=channels, c_out=8)
-    checked = check_windows(HOST, layer, dtype, emulated(0, tmp_path, 16), ["not finite", "one NaN"])
+    checked = check_windows(
+        HOST, layer, dtype, emulated(0, tmp_path, 16), ["not finite", "one NaN"]
+    )
     assert any("product" in case for case in checked)

@@ -9,14 +9,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from layers import SLOPES, TABLE, check_candidates, forward_backward, offered_by, random_layer
+from layers import (
+    SLOPES,
+    TABLE,
+    check_candidates,
+    forward_backward,
+    offered_by,
+    plans,
+    problem,
+    random_layer,
+)
 from reference import Layer
+from windows import DATA
 
 import chainer_deconv
 from chainer_deconv import ops
+from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.cpu.cores import allowed_cores
 from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
+from chainer_deconv.operators.convolution.geometry import Pass
 
 pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
 
@@ -107,6 +119,24 @@ def test_bitwise_the_same_for_any_thread_count(backend, monkeypatch, name):
         monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
         results.append(run(CLASSES[name]))
     assert all(result == results[0] for result in results)
+
+
+@pytest.mark.parametrize("which", Pass)
+@pytest.mark.parametrize("name", ["dense", "3x3", "tiny map", "groups"])
+def test_so_is_every_candidate_on_uneven_data(backend, monkeypatch, name, which):
+    task, random = (
+        problem(CLASSES[name], which=which)._replace(device=CPU),
+        np.random.default_rng(0),
+    )
+    inputs = [DATA["all scales"](random, shape).astype(dtype) for shape, dtype in task.inputs]
+    for candidate, plan in plans(offered_by("native"), task):
+        results = set()
+        for threads in 1, 5, 16:
+            monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
+            out = np.empty(*task.outputs[0])
+            plan(inputs, [out], [1.0])
+            results.add(out.tobytes())
+        assert len(results) == 1, candidate
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinity")

@@ -45,7 +45,9 @@ class Block {
   static constexpr Index smallest = 32 << 10;
   static constexpr int classes = 19, slots = 64;
 
-  explicit Block(Index bytes) : memory_(new char[bytes + 63]), bytes_(bytes) { all_bytes_ += bytes; }
+  explicit Block(Index bytes) : memory_(new char[bytes + 63]), bytes_(bytes) {
+    all_bytes_ += bytes;
+  }
 
   static Index class_bytes(int own) { return smallest / 2 * (2 + own % 2) << own / 2; }
 
@@ -58,7 +60,8 @@ class Block {
 
   static std::unique_ptr<Block> take_kept(int own) {
     for (auto& slot : slots_[own])
-      if (Block* block = slot ? slot.exchange(nullptr) : nullptr) return std::unique_ptr<Block>(block);
+      if (Block* block = slot ? slot.exchange(nullptr) : nullptr)
+        return std::unique_ptr<Block>(block);
     return nullptr;
   }
 

@@ -26,12 +26,16 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
     return [
-        Candidate(f"{each.name} on {level.name}", functools.partial(_plan, problem, level, layer, each))
+        Candidate(
+            f"{each.name} on {level.name}", functools.partial(_plan, problem, level, layer, each)
+        )
         for layer, each in schedules(problem, level)
     ]
 
 
-def schedules(problem: Problem, level: native.Level, may_merge: bool = True) -> list[tuple[Normalized, Schedule]]:
+def schedules(
+    problem: Problem, level: native.Level, may_merge: bool = True
+) -> list[tuple[Normalized, Schedule]]:
     """The likely fastest first. Leaving out idle taps takes a copy of W, which may not pay."""
     layers, found = [normalized(problem.geometry, may_merge)], []
     if layers[0].taps:
@@ -52,8 +56,14 @@ def schedules(problem: Problem, level: native.Level, may_merge: bool = True) -> 
 def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule) -> Plan:
     which, dtype, convolve = problem.which, problem.sum_dtype, native.core().convolve
     steps = tuple((axis.stride, axis.dilate, axis.pad) for axis in layer.geometry.axes)
-    fixed, sizes = (int(which), dtype.itemsize, steps, schedule.method), functools.cache(schedule.sizes)
-    cycles, most_threads = schedule.cycles, max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1)
+    fixed, sizes = (
+        (int(which), dtype.itemsize, steps, schedule.method),
+        functools.cache(schedule.sizes),
+    )
+    cycles, most_threads = (
+        schedule.cycles,
+        max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1),
+    )
     shapes = [layer.geometry.shape(role) for role in Role]
     repeats = layer.geometry.fine_channels // problem.geometry.fine_channels
     repeats = repeats if which is Pass.DECONVOLUTION else 1
@@ -77,7 +87,16 @@ def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Sc
         bias = bias.repeat(repeats) if repeats > 1 and bias is not None else bias
         threads = min(native.threads_for(cycles), most_threads)
         shaped = tuple(map(np.ndarray.reshape, arrays, shapes))
-        convolve(level.name, threads, *fixed, sizes(threads), schedule.reals, shaped, bias, float(scalars[0]))
+        convolve(
+            level.name,
+            threads,
+            *fixed,
+            sizes(threads),
+            schedule.reals,
+            shaped,
+            bias,
+            float(scalars[0]),
+        )
         if result is not out:
             if taps:
                 out.fill(0)

@@ -89,14 +89,20 @@ def _schedule(
         length, plane = _flat_sizes(box, halos)
         boxes, length = math.prod(map(ceil_div, pixels, box)), ceil_div(length, vectors.lanes)
         planes = sources * source_planes * packings + targets * target_planes
-        moved = sources * source_planes * packings * plane + targets * target_planes * math.prod(box)
+        moved = sources * source_planes * packings * plane + targets * target_planes * math.prod(
+            box
+        )
         runs, moved = moved / (box[-1] * ways), moved * geometry.groups
         rows = min(targets * alike, 4 if is_gradient else 6)
         terms: dict[str, float] = {
             "dot" if is_gradient else "product": weights * length,
             "narrow": weights * length * (1 / rows + 1 / min(length, 2) - 1 / 6 - 1 / 2),
             "lane_sum" if is_gradient else "tile": weights,
-            "result": geometry.groups * targets * target_planes * length * ceil_div(sources, source_chunk),
+            "result": geometry.groups
+            * targets
+            * target_planes
+            * length
+            * ceil_div(sources, source_chunk),
             "plane": geometry.groups * planes,
             "listed_run": (source_planes * plane + target_planes * math.prod(box)) / box[-1],
             "box": 1,

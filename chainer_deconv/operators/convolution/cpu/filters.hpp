@@ -73,7 +73,8 @@ class Filters {
   // Backward, `visit` fills them, and the panel gets the transpose of the transform.
   // Forward, threads may each take a range of the visits.
   template <bool backward, class Visit>
-  void each_point(const Block& block, Index column, Interval visits, Workspace& workspace, Visit visit) const {
+  void each_point(const Block& block, Index column, Interval visits, Workspace& workspace,
+                  Visit visit) const {
     descend<backward>(axes_.size(), panel(block, column, workspace), taps_ * rows(block) * columns,
                       workspace.levels.data(), 0, points, visits, visit);
   }
@@ -84,7 +85,8 @@ class Filters {
   }
 
   template <bool backward, class Visit>
-  void descend(size_t depth, T* outer, Index size, T* inner, Index point, Index below, Interval visits, Visit& visit) const {
+  void descend(size_t depth, T* outer, Index size, T* inner, Index point, Index below,
+               Interval visits, Visit& visit) const {
     if (depth == 0) return visit(point, outer);
     const TileAxis& axis = axes_[depth - 1];
     const Index length = size / axis.taps;

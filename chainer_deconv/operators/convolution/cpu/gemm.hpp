@@ -12,7 +12,7 @@
 struct GemmSchedule {
   bool along_taps;
   bool transposes_coarse;        // instead of the columns, for a filter gradient along the pixels
-  bool reads_W_in_place;  // where it can: packing pays only if W is used several times
+  bool reads_W_in_place;         // where it can: packing pays only if W is used several times
   Index channels, taps, pixels;  // in a block
   Index parts;                   // of the pixels, each with its own sum of the filter gradient
   Index fine_channels;           // and the box, of what one item of a deconvolution completes
@@ -31,7 +31,11 @@ class Gemm {
         pixels_(product(each_axis(&Axis::coarse, 0))),
         // With one pixel a sample, the coarse array is a matrix of (pixels, channels) as it lies.
         coarse_by_pixel_(schedule.along_taps && pixels_ == job.axes[0].coarse),
-        is_linear_(coarse_by_pixel_ && std::all_of(job.axes.begin() + 1, job.axes.end(), [](const Axis& axis) { return axis.fine == 1 && axis.kernel == 1 && axis.pad == 0; })),
+        is_linear_(coarse_by_pixel_ && std::all_of(job.axes.begin() + 1, job.axes.end(),
+                                                   [](const Axis& axis) {
+                                                     return axis.fine == 1 && axis.kernel == 1 &&
+                                                            axis.pad == 0;
+                                                   })),
         team_(job.threads),
         workspaces_(team_.size()) {}
 
@@ -77,7 +81,8 @@ class Gemm {
   void convolve() {
     const bool upward = job_.pass == Pass::deconvolution;
     const Index targets = job_.target().channels, depth = upward ? channels_ : taps_;
-    const Index together = upward ? schedule_.taps : schedule_.channels, step = upward ? schedule_.channels : schedule_.taps;
+    const Index together = upward ? schedule_.taps : schedule_.channels,
+                step = upward ? schedule_.channels : schedule_.taps;
     const Index across = ceil_div(pixels_, schedule_.pixels), down = ceil_div(targets, together);
     team_.run(job_.groups * across * down, [&](Index item, int member) {
       Workspace& own = workspaces_[member];
@@ -90,14 +95,16 @@ class Gemm {
                                      : own.sums.shape(channels.count, pixels.count, kernels_.lanes);
       for (Index row = 0; row < sums.rows; ++row) {
         T* const to = sums.data() + row * sums.pitch;
-        kernels_.fill(to, sums.columns, coarse_by_pixel_ ? 0 : job_.bias_of<T>(group, channels.first + row));
+        kernels_.fill(to, sums.columns,
+                      coarse_by_pixel_ ? 0 : job_.bias_of<T>(group, channels.first + row));
         for (Index i = 0; coarse_by_pixel_ && i < channels.count; ++i)
           to[i] = job_.bias_of<T>(group, channels.first + i);
       }
       for (Index number = 0; number * step < depth; ++number) {
         Team::check_interruption();
         const Range taps = part(number, step, depth);
-        const Block& W = upward ? read_W(group, taps, channels, own) : read_W(group, channels, taps, own);
+        const Block& W =
+            upward ? read_W(group, taps, channels, own) : read_W(group, channels, taps, own);
         const Block& columns = gather(source, taps, pixels, schedule_.along_taps, own.columns, own);
         if (upward) multiply(columns, false, W, sums, true);
         else if (!schedule_.along_taps) multiply(W, false, columns, sums, true);
@@ -114,7 +121,8 @@ class Gemm {
     const Indices sizes = each_axis(&Axis::fine, 0);
     Indices boxes;
     for (size_t i = 0; i < sizes.size(); ++i) boxes.push_back(ceil_div(sizes[i], schedule_.box[i]));
-    const Index down = ceil_div(job_.fine.channels, schedule_.fine_channels), across = product(boxes);
+    const Index down = ceil_div(job_.fine.channels, schedule_.fine_channels),
+                across = product(boxes);
     team_.run(job_.groups * across * down, [&](Index item, int member) {
       Workspace& own = workspaces_[member];
       const Index group = item / down / across;
@@ -126,11 +134,12 @@ class Gemm {
       }
       Block& sums = own.sums.shape(channels.count, product(box), kernels_.lanes);
       for (Index row = 0; row < sums.rows; ++row)
-        kernels_.fill(sums.data() + row * sums.pitch, sums.pitch, job_.bias_of<T>(group, channels.first + row));
+        kernels_.fill(sums.data() + row * sums.pitch, sums.pitch,
+                      job_.bias_of<T>(group, channels.first + row));
       add_to_box(group, channels, starts, box, own);
       activate(sums);
-      unfold(box_matrix(job_.fine, group, starts, box), channels, {0, product(box)}, false, sums, own,
-             kernels_.put_rows);
+      unfold(box_matrix(job_.fine, group, starts, box), channels, {0, product(box)}, false, sums,
+             own, kernels_.put_rows);
     });
   }
 
@@ -147,54 +156,67 @@ class Gemm {
     }
     const Matrix coarse = box_matrix(job_.coarse, group, firsts, counts);
     const Indices strides = packed_strides(box, sizeof(T));
-    const Matrix fine{
-        {reinterpret_cast<char*>(own.sums.data()), sizeof(T), spatial(box), spatial(strides), origins},
-        {fine_channels.count, own.sums.pitch * Index(sizeof(T)), each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
-        {counts[0], strides[0], spatial(counts), each_axis(&Axis::stride)}};
+    const Matrix fine{{reinterpret_cast<char*>(own.sums.data()), sizeof(T), spatial(box),
+                       spatial(strides), origins},
+                      {fine_channels.count, own.sums.pitch * Index(sizeof(T)),
+                       each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
+                      {counts[0], strides[0], spatial(counts), each_axis(&Axis::stride)}};
     const Index all_taps = fine.taps.size(), all_pixels = fine.pixels.size();
     // Without a kernel, the columns are the box itself.
     const bool in_place = !schedule_.along_taps && job_.taps == 1 && counts == box &&
-                          std::all_of(job_.axes.begin(), job_.axes.end(), [](const Axis& axis) { return axis.stride == 1; }) &&
+                          std::all_of(job_.axes.begin(), job_.axes.end(),
+                                      [](const Axis& axis) { return axis.stride == 1; }) &&
                           all_taps <= schedule_.taps && all_pixels <= schedule_.pixels;
     for (Index across = 0; across * schedule_.pixels < all_pixels; ++across)
       for (Index down = 0; down * schedule_.taps < all_taps; ++down) {
         Team::check_interruption();
-        const Range pixels = part(across, schedule_.pixels, all_pixels), taps = part(down, schedule_.taps, all_taps);
+        const Range pixels = part(across, schedule_.pixels, all_pixels),
+                    taps = part(down, schedule_.taps, all_taps);
         Block& columns = in_place ? own.sums
-                         : schedule_.along_taps ? own.columns.shape(pixels.count, taps.count, kernels_.lanes)
-                                                : own.columns.shape(taps.count, pixels.count, kernels_.lanes);
+                         : schedule_.along_taps
+                             ? own.columns.shape(pixels.count, taps.count, kernels_.lanes)
+                             : own.columns.shape(taps.count, pixels.count, kernels_.lanes);
         for (Index number = 0; number * schedule_.channels < channels_; ++number) {
           const Range channels = part(number, schedule_.channels, channels_);
-          const Block& W = read_W(group, channels, {fine_channels.first * job_.taps + taps.first, taps.count}, own);
+          const Block& W = read_W(group, channels,
+                                  {fine_channels.first * job_.taps + taps.first, taps.count}, own);
           if (down == 0 || channels.count < channels_)
             gather(coarse, channels, pixels, coarse_by_pixel_, own.coarse, own);
           if (schedule_.along_taps) multiply(own.coarse, !coarse_by_pixel_, W, columns, number > 0);
           else multiply(W, true, own.coarse, columns, in_place || number > 0);
         }
-        if (!in_place) unfold(fine, taps, pixels, schedule_.along_taps, columns, own, kernels_.add_rows);
+        if (!in_place)
+          unfold(fine, taps, pixels, schedule_.along_taps, columns, own, kernels_.add_rows);
       }
   }
 
   void filter_gradient() {
-    const Index steps = ceil_div(pixels_, schedule_.pixels), parts = std::min(schedule_.parts, steps);
-    const Index across = ceil_div(taps_, schedule_.taps), down = ceil_div(channels_, schedule_.channels);
-    const bool along_taps = schedule_.along_taps, is_transposed = !along_taps && schedule_.transposes_coarse;
+    const Index steps = ceil_div(pixels_, schedule_.pixels),
+                parts = std::min(schedule_.parts, steps);
+    const Index across = ceil_div(taps_, schedule_.taps),
+                down = ceil_div(channels_, schedule_.channels);
+    const bool along_taps = schedule_.along_taps,
+               is_transposed = !along_taps && schedule_.transposes_coarse;
     const PartialSums<T> partial(job_, parts);
     team_.run(parts * job_.groups * down * across, [&](Index item, int member) {
       Workspace& own = workspaces_[member];
-      const Index group = item / across / down % job_.groups, share = item / across / down / job_.groups;
+      const Index group = item / across / down % job_.groups,
+                  share = item / across / down / job_.groups;
       const Range taps = part(item % across, schedule_.taps, taps_),
                   channels = part(item / across % down, schedule_.channels, channels_);
       const Matrix coarse_array = coarse_matrix(group), fine = fine_matrix(group);
       Block& sums = is_transposed ? own.sums.shape(taps.count, channels.count, kernels_.lanes)
                                   : own.sums.shape(channels.count, taps.count, kernels_.lanes);
-      for (Index begin = steps * share / parts, step = begin; step < steps * (share + 1) / parts; ++step) {
+      for (Index begin = steps * share / parts, step = begin; step < steps * (share + 1) / parts;
+           ++step) {
         Team::check_interruption();
         const Range pixels = part(step, schedule_.pixels, pixels_);
-        const Block& coarse = gather(coarse_array, channels, pixels, coarse_by_pixel_, own.coarse, own);
+        const Block& coarse =
+            gather(coarse_array, channels, pixels, coarse_by_pixel_, own.coarse, own);
         const Block& columns = gather(fine, taps, pixels, along_taps, own.columns, own);
         if (along_taps) multiply(coarse, coarse_by_pixel_, columns, sums, step > begin);
-        else if (is_transposed) multiply(columns, false, transpose(coarse, pixels.count, own), sums, step > begin);
+        else if (is_transposed)
+          multiply(columns, false, transpose(coarse, pixels.count, own), sums, step > begin);
         else multiply(coarse, false, transpose(columns, pixels.count, own), sums, step > begin);
       }
       const Block& result = is_transposed ? transpose(sums, channels.count, own) : sums;
@@ -206,7 +228,8 @@ class Gemm {
   }
 
   // c (+)= a b, or the same with the transpose of a.
-  void multiply(const Block& a, bool is_transposed, const Block& b, Block& c, bool accumulate) const {
+  void multiply(const Block& a, bool is_transposed, const Block& b, Block& c,
+                bool accumulate) const {
     multiply_in_slabs(kernels_,
                       {c.rows, c.columns, b.rows, a.data(), is_transposed ? 1 : a.pitch,
                        is_transposed ? a.pitch : 1, b.data(), b.offsets.data(), c.data(),
@@ -216,7 +239,8 @@ class Gemm {
 
   // c += a times the transpose of b.
   void dots(const Block& a, const Block& b, Block& c) const {
-    kernels_.dots({a.rows, b.rows, a.columns, a.data(), a.pitch, b.data(), b.offsets.data(), c.data(), c.pitch});
+    kernels_.dots({a.rows, b.rows, a.columns, a.data(), a.pitch, b.data(), b.offsets.data(),
+                   c.data(), c.pitch});
   }
 
   void activate(Block& block) const {
@@ -228,19 +252,25 @@ class Gemm {
     Block& result = own.transposed.shape(columns, block.rows, kernels_.lanes);
     for (Index row = 0; row < block.rows; row += kernels_.lanes)
       kernels_.to_lanes({reinterpret_cast<char*>(block.data() + row * block.pitch), sizeof(T),
-                         block.pitch * Index(sizeof(T)), sizeof(T), std::min(kernels_.lanes, block.rows - row),
-                         columns, result.data() + row, result.offsets.data()});
+                         block.pitch * Index(sizeof(T)), sizeof(T),
+                         std::min(kernels_.lanes, block.rows - row), columns, result.data() + row,
+                         result.offsets.data()});
     return result;
   }
 
   const Block& read_W(Index group, Range channels, Range taps, Workspace& own) const {
-    const bool has_vectors = schedule_.along_taps, is_transposed = !has_vectors && job_.pass == Pass::deconvolution;
-    if (schedule_.reads_W_in_place && job_.W_item == sizeof(T) && !is_transposed && (!has_vectors || taps.count % kernels_.lanes == 0))
-      return own.W.view(reinterpret_cast<T*>(job_.W + job_.filter_bytes(group, channels.first, 0)) + taps.first, channels.count, taps.count, taps_);
+    const bool has_vectors = schedule_.along_taps,
+               is_transposed = !has_vectors && job_.pass == Pass::deconvolution;
+    if (schedule_.reads_W_in_place && job_.W_item == sizeof(T) && !is_transposed &&
+        (!has_vectors || taps.count % kernels_.lanes == 0))
+      return own.W.view(
+          reinterpret_cast<T*>(job_.W + job_.filter_bytes(group, channels.first, 0)) + taps.first,
+          channels.count, taps.count, taps_);
     Block& W = own.W.shape(channels.count, taps.count, kernels_.lanes);
     const Run run{taps.first * job_.W_item, 0, taps.count};
-    kernels_.get_rows({job_.W + job_.filter_bytes(group, channels.first, 0), job_.W_item, job_.W_item,
-                       taps_ * job_.W_item, &run, 1, W.data(), W.pitch, W.rows, taps.count, false});
+    kernels_.get_rows({job_.W + job_.filter_bytes(group, channels.first, 0), job_.W_item,
+                       job_.W_item, taps_ * job_.W_item, &run, 1, W.data(), W.pitch, W.rows,
+                       taps.count, false});
     return W;
   }
 
@@ -253,8 +283,12 @@ class Gemm {
 
   void unfold(const Matrix& matrix, Range taps, Range pixels, bool by_pixel, Block& block,
               Workspace& own, void (*move)(const Rows<T>&)) const {
-    if (by_pixel) own.unfolding.each_row(matrix.image, matrix.pixels, pixels, matrix.taps, taps, block.data(), block.pitch, move);
-    else own.unfolding.each_row(matrix.image, matrix.taps, taps, matrix.pixels, pixels, block.data(), block.pitch, move);
+    if (by_pixel)
+      own.unfolding.each_row(matrix.image, matrix.pixels, pixels, matrix.taps, taps, block.data(),
+                             block.pitch, move);
+    else
+      own.unfolding.each_row(matrix.image, matrix.taps, taps, matrix.pixels, pixels, block.data(),
+                             block.pitch, move);
   }
 
   Matrix fine_matrix(Index group) const {
@@ -262,9 +296,10 @@ class Gemm {
     Indices origins = each_axis(&Axis::pad);
     for (Index& origin : origins) origin = -origin;
     const Array& fine = job_.fine;
-    return {{fine.channel(group, 0), fine.item, each_axis(&Axis::fine), spatial(fine.strides), origins},
-            {fine.channels, fine.channel_stride, each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
-            {job_.axes[0].coarse, fine.strides[0], each_axis(&Axis::coarse), each_axis(&Axis::stride)}};
+    return {
+        {fine.channel(group, 0), fine.item, each_axis(&Axis::fine), spatial(fine.strides), origins},
+        {fine.channels, fine.channel_stride, each_axis(&Axis::kernel), each_axis(&Axis::dilate)},
+        {job_.axes[0].coarse, fine.strides[0], each_axis(&Axis::coarse), each_axis(&Axis::stride)}};
   }
 
   Matrix coarse_matrix(Index group) const {
@@ -280,7 +315,8 @@ class Gemm {
   }
 
   // The pixels of a box as they lie, with a tap for each channel.
-  static Matrix box_matrix(const Array& array, Index group, const Indices& starts, const Indices& box) {
+  static Matrix box_matrix(const Array& array, Index group, const Indices& starts,
+                           const Indices& box) {
     char* data = array.channel(group, 0);
     for (size_t i = 0; i < box.size(); ++i) data += starts[i] * array.strides[i];
     const Indices ones(box.size() - 1, 1);
@@ -296,7 +332,9 @@ class Gemm {
     return values;
   }
 
-  static Indices spatial(const Indices& with_batch) { return {with_batch.begin() + 1, with_batch.end()}; }
+  static Indices spatial(const Indices& with_batch) {
+    return {with_batch.begin() + 1, with_batch.end()};
+  }
 
   static Range part(Index number, Index size, Index whole) {
     return {number * size, std::min(size, whole - number * size)};

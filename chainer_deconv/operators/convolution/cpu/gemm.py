@@ -29,7 +29,12 @@ class _Gemm:
     """A pass as matrices, with vectors along the taps or along the pixels."""
 
     def __init__(self, which: Pass, geometry: Geometry, vectors: Vectors, along_taps: bool) -> None:
-        self.which, self.geometry, self.lanes, self.along_taps = which, geometry, vectors.lanes, along_taps
+        self.which, self.geometry, self.lanes, self.along_taps = (
+            which,
+            geometry,
+            vectors.lanes,
+            along_taps,
+        )
         self.item_bytes, self.side = vectors.item_bytes, SIDE * 4 // vectors.item_bytes
         self.channels, self.taps = geometry.coarse_channels, geometry.fine_channels * geometry.taps
         self.pixels = geometry.batch * math.prod(geometry.coarse_size)
@@ -61,10 +66,15 @@ class _Gemm:
 
     def linear_deconvolution(self) -> Schedule:
         depth = even(self.channels, DEPTH // 8 if self.in_place else DEPTH)
-        wholes, most = (self.taps, self.pixels), (self.side * (8 if self.in_place else 1), self.side // 2)
+        wholes, most = (
+            (self.taps, self.pixels),
+            (self.side * (8 if self.in_place else 1), self.side // 2),
+        )
 
         def sizes(threads: int) -> Sizes:
-            return self._sizes(depth, *_shared_out(wholes, most, (self.lanes, 1), self.geometry.groups, threads))
+            return self._sizes(
+                depth, *_shared_out(wholes, most, (self.lanes, 1), self.geometry.groups, threads)
+            )
 
         down, across = map(ceil_div, wholes, most)
         terms = self._products(self.channels, self.taps, self.pixels, depth)
@@ -97,7 +107,9 @@ class _Gemm:
     def filter_gradient(self) -> Schedule:
         pixels, groups = even(self.pixels, DEPTH), self.geometry.groups
         # Transpose the smaller operand, unless the result's own transposition costs more.
-        swaps = not self.along_taps and self.lanes <= self.channels < self.taps * (self.pixels > 4 * DEPTH)
+        swaps = not self.along_taps and self.lanes <= self.channels < self.taps * (
+            self.pixels > 4 * DEPTH
+        )
         units = (self.lanes, 1) if swaps else (1, self.lanes)
         wholes, most = (self.channels, self.taps), (self.side, self.side)
         channels, taps = map(even, wholes, most, units)
@@ -112,7 +124,10 @@ class _Gemm:
 
         padded = [ceil_div(whole, unit) * unit for whole, unit in zip(wholes, units, strict=True)]
         vectors = math.prod(padded) / self.lanes
-        terms = {"product": vectors * self.pixels, "update": vectors * ceil_div(self.pixels, pixels)}
+        terms = {
+            "product": vectors * self.pixels,
+            "update": vectors * ceil_div(self.pixels, pixels),
+        }
         terms["narrow"] = terms["product"] * self._narrowness(*(wholes[::-1] if swaps else wholes))
         terms |= self._unfolded("gather", self.taps * self.pixels * down, taps, pixels)
         terms["coarse"] = self.channels * self.pixels * across
@@ -128,7 +143,11 @@ class _Gemm:
         if is_convolution and self.along_taps:
             dots = channels * pixels * ceil_div(taps, lanes)
             narrow = dots * (1 / min(channels, 6) + 1 / min(pixels, 6) - 1 / 3)
-            return {"dot": dots, "lane_sum": channels * pixels * ceil_div(taps, depth), "narrow": narrow}
+            return {
+                "dot": dots,
+                "lane_sum": channels * pixels * ceil_div(taps, depth),
+                "narrow": narrow,
+            }
         rows, length = (channels, taps) if is_convolution else (taps, channels)
         rows, columns = (pixels, taps) if self.along_taps else (rows, pixels)
         vectors = rows * ceil_div(columns, lanes)
@@ -163,7 +182,8 @@ class _Gemm:
             f"{move}_vector": vectors,
             f"{move}_scalar": entries * is_scalar,
             # As in direct.py.
-            "far_move": entries * (not self.along_taps and pixels > 16 * math.prod(sizes) and length < 4 and taps > 32),
+            "far_move": entries
+            * (not self.along_taps and pixels > 16 * math.prod(sizes) and length < 4 and taps > 32),
             "row": entries / (taps if self.along_taps else pixels),
             "listed_run": runs / sharing,
             "listed_row": entries / (taps if self.along_taps else pixels) / sharing,
@@ -180,10 +200,18 @@ class _Gemm:
         box: Sequence[int] = (),
     ) -> Sizes:
         box = box or [1] * (len(self.geometry.axes) + 1)
-        return (self.along_taps, swaps, self.in_place), (channels, taps, pixels, parts, fine_channels), tuple(box)
+        return (
+            (self.along_taps, swaps, self.in_place),
+            (channels, taps, pixels, parts, fine_channels),
+            tuple(box),
+        )
 
     def _schedule(
-        self, terms: dict[str, float], sizes: Callable[[int], Sizes], box: int = 0, items: int = ITEMS
+        self,
+        terms: dict[str, float],
+        sizes: Callable[[int], Sizes],
+        box: int = 0,
+        items: int = ITEMS,
     ) -> Schedule:
         if not self.along_taps:
             terms["coarse_run"] = self.channels * self.geometry.batch
@@ -227,7 +255,11 @@ def _reaching(axis: Axis, size: int) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _shared_out(
-    wholes: tuple[int, int], most: tuple[int, int], units: tuple[int, int], copies: int, threads: int
+    wholes: tuple[int, int],
+    most: tuple[int, int],
+    units: tuple[int, int],
+    copies: int,
+    threads: int,
 ) -> tuple[int, int]:
     """Blocks of a product's result that keep all threads busy. They do not change its sums."""
 
@@ -238,7 +270,12 @@ def _shared_out(
 
     shares = 1, 1.5, 2, 3, 4, 6, 8
     options = [
-        sorted({even(whole, max(int(min(size, whole + unit - 1) / share), 1), unit) for share in shares})
+        sorted(
+            {
+                even(whole, max(int(min(size, whole + unit - 1) / share), 1), unit)
+                for share in shares
+            }
+        )
         for whole, size, unit in zip(wholes, most, units, strict=True)
     ]
     return min(itertools.product(options[0], options[1]), key=cycles)

@@ -12,10 +12,16 @@ template <class T>
 class Guard {
  public:
   // `ratio` is the most by which a tile's peak may exceed a window's, for a headroom of 1.
-  Guard(const Job& job, const std::vector<TileAxis>& tiles, double ratio, const Kernels<T>& kernels, Team& team)
-      : job_(job), tiles_(tiles), kernels_(kernels), axes_(window_axes(job)), redo_(job, axes_, kernels) {
+  Guard(const Job& job, const std::vector<TileAxis>& tiles, double ratio, const Kernels<T>& kernels,
+        Team& team)
+      : job_(job),
+        tiles_(tiles),
+        kernels_(kernels),
+        axes_(window_axes(job)),
+        redo_(job, axes_, kernels) {
     limits_ = Headroom<T>(job, axes_, kernels, team).of_kind;
-    for (T& limit : limits_) least_limit_ = std::min(least_limit_, limit = std::min<T>(limit * ratio, 1e6));
+    for (T& limit : limits_)
+      least_limit_ = std::min(least_limit_, limit = std::min<T>(limit * ratio, 1e6));
   }
 
   // `peaks` has `strips` arrays, `pitch` apart, for the pixels of `inputs`.
@@ -25,9 +31,8 @@ class Guard {
     for (const Interval& range : inputs) sizes.push_back(range.size());
     const auto [least, most] = kernels_.join_peaks(peaks, product(sizes), strips, pitch);
     if (most == 0 || (most <= least * least_limit_ && most < overflowing)) return;
-    const std::vector<T> of_window = spread(peaks, sizes, inputs, outputs, [&](size_t i, Index at) {
-      return axes_[i].window(at);
-    });
+    const std::vector<T> of_window = spread(
+        peaks, sizes, inputs, outputs, [&](size_t i, Index at) { return axes_[i].window(at); });
     const std::vector<T> of_tile = spread(peaks, sizes, inputs, outputs, [&](size_t i, Index at) {
       return tiles_under(i, at, box.start[i]);
     });
@@ -35,7 +40,8 @@ class Guard {
     for (size_t i = 0; i < axes_.size(); ++i) {
       for (Index& kind : kinds) kind *= axes_[i].kinds.size();
       const Index first = outputs[i].first, stride = job_.target().strides[i];
-      extend(kinds, sizes[i] = outputs[i].size(), [&](Index n) { return axes_[i].kind(first + n); });
+      extend(kinds, sizes[i] = outputs[i].size(),
+             [&](Index n) { return axes_[i].kind(first + n); });
       extend(offsets, sizes[i], [&](Index n) { return (first + n) * stride; });
     }
     std::vector<Indices> doubtful;
@@ -65,7 +71,9 @@ class Guard {
   Interval tiles_under(size_t i, Index output, Index start) const {
     const Axis& axis = job_.axes[i];
     const auto [tile, taps, points] = tiles_[i];
-    const auto tile_start = [&, tile = tile](Index coarse) { return coarse - (coarse - start) % tile; };
+    const auto tile_start = [&, tile = tile](Index coarse) {
+      return coarse - (coarse - start) % tile;
+    };
     if (job_.pass == Pass::convolution) {
       const Index first = tile_start(output) * axis.stride - axis.pad;
       return {first, first + points * axis.stride};
@@ -83,7 +91,8 @@ class Guard {
       // The last axis has no vector form, so it goes where the array is smallest.
       const size_t i = job_.pass == Pass::deconvolution ? sizes.size() - 1 - step : step;
       const Index before = sizes[i], after = sizes[i] = outputs[i].size();
-      const Index outer = product({sizes.begin(), sizes.begin() + i}), inner = product({sizes.begin() + i + 1, sizes.end()});
+      const Index outer = product({sizes.begin(), sizes.begin() + i}),
+                  inner = product({sizes.begin() + i + 1, sizes.end()});
       next.assign(outer * after * inner, 0);
       for (Index n = 0; n < after; ++n) {
         const Interval range = under(i, outputs[i].first + n).within(inputs[i]);
@@ -91,7 +100,8 @@ class Guard {
           const T* __restrict from = values.data() + (at - inputs[i].first) * inner;
           T* __restrict to = next.data() + n * inner;
           if (inner == 1)
-            for (Index row = 0; row < outer; ++row) to[row * after] = std::max(to[row * after], from[row * before]);
+            for (Index row = 0; row < outer; ++row)
+              to[row * after] = std::max(to[row * after], from[row * before]);
           else
             for (Index row = 0; row < outer; ++row, from += before * inner, to += after * inner)
               for (Index j = 0; j < inner; ++j) to[j] = std::max(to[j], from[j]);

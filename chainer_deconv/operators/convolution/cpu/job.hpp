@@ -12,7 +12,9 @@ struct Interval {
   Index first, stop;
 
   Index size() const { return std::max<Index>(stop - first, 0); }
-  Interval within(Interval whole) const { return {std::max(first, whole.first), std::min(stop, whole.stop)}; }
+  Interval within(Interval whole) const {
+    return {std::max(first, whole.first), std::min(stop, whole.stop)};
+  }
 };
 
 struct Axis {

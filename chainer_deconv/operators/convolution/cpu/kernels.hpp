@@ -108,7 +108,7 @@ struct Kernels {
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
   void (*store)(const T* from, Index count, char* pixels, int item, Index stride);
   void (*fill)(T* to, Index count, T value);  // in whole vectors
-  void (*get_rows)(const Rows<T>&);  // gaps become zeros
+  void (*get_rows)(const Rows<T>&);           // gaps become zeros
   void (*put_rows)(const Rows<T>&);
   void (*add_rows)(const Rows<T>&);
   Extremes<T> (*join_peaks)(T* peaks, Index count, Index arrays, Index pitch);

@@ -13,5 +13,8 @@ constexpr Kernels<T> kernels = {
     transform<T>,  to_lanes<T>,
     from_lanes<T>, activate<T>,
     split<T>,      merge<T>,
-    load<T>,       store<T>, fill<T>, get_rows<T>, put_rows<T>, add_rows<T>, join_peaks<T>, moments<T>,
+    load<T>,       store<T>,
+    fill<T>,       get_rows<T>,
+    put_rows<T>,   add_rows<T>,
+    join_peaks<T>, moments<T>,
 };

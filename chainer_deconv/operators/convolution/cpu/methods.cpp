@@ -76,8 +76,10 @@ DirectSchedule direct_schedule(const Job& job, Numbers numbers) {
 }
 
 GemmSchedule gemm_schedule(const Job& job, Numbers numbers) {
-  const Indices &flags = numbers.take(3, 0), &sizes = numbers.take(5), &box = numbers.take(job.axes.size());
-  return {flags[0] > 0, flags[1] > 0, flags[2] > 0, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], box};
+  const Indices &flags = numbers.take(3, 0), &sizes = numbers.take(5),
+                &box = numbers.take(job.axes.size());
+  return {flags[0] > 0, flags[1] > 0, flags[2] > 0, sizes[0], sizes[1],
+          sizes[2],     sizes[3],     sizes[4],     box};
 }
 
 WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
@@ -86,12 +88,15 @@ WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
                 &sizes = numbers.take(5);
   require(sizes[0] % lanes == 0 && sizes[1] % lanes == 0, "strips must be whole vectors");
   require(!reals.empty(), "the matrices do not fit the tiles");
-  WinogradSchedule schedule{tile, box, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], reals[0], {reals.begin() + 1, reals.end()}};
+  WinogradSchedule schedule{tile,     box,      sizes[0],
+                            sizes[1], sizes[2], sizes[3],
+                            sizes[4], reals[0], {reals.begin() + 1, reals.end()}};
   size_t count = 0, i = 0;
   for (const TileAxis& axis : tile_axes(job, schedule)) {
     require(axis.points <= most_points && (axis.taps > 1 || axis.tile == 1), "a tile is too large");
     const Axis& own = job.axes[i++];
-    require(own.dilate == 1 && own.stride <= own.kernel, "the Winograd method has no gaps between taps or windows");
+    require(own.dilate == 1 && own.stride <= own.kernel,
+            "the Winograd method has no gaps between taps or windows");
     count += axis.points * (axis.tile + axis.points + axis.taps);
   }
   require(schedule.matrices.size() == count, "the matrices do not fit the tiles");

@@ -51,7 +51,9 @@ def _merged(outer: Axis, inner: Axis) -> Axis | None:
     if _is_covered(inner) and outer.dilate == 1:
         coarse, fine, kernel, stride, _, pad = outer
         size = inner.fine
-        return Axis(coarse, fine * size, kernel * size, stride * size if coarse > 1 else 1, 1, pad * size)
+        return Axis(
+            coarse, fine * size, kernel * size, stride * size if coarse > 1 else 1, 1, pad * size
+        )
     return None
 
 

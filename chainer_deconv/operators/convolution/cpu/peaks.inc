@@ -17,7 +17,8 @@ Extremes<T> join_peaks(T* peaks, Index count, Index arrays, Index pitch) {
   for (Index next = 0; next < count; next += lanes<T>) {
     const Index i = std::max<Index>(std::min(next, count - lanes<T>), 0);
     Bits<T> joined{};
-    for (Index array = 0; array < arrays; ++array) joined = maximum(joined, Bits<T>(get(peaks + array * pitch + i)));
+    for (Index array = 0; array < arrays; ++array)
+      joined = maximum(joined, Bits<T>(get(peaks + array * pitch + i)));
     const Vector<T> peak = Vector<T>(joined < infinite ? joined : infinite);
     put(peaks + i, peak);
     most = maximum(most, peak), negated_least = maximum(negated_least, -peak);
@@ -33,7 +34,8 @@ void moments(const char* elements, int item, Index count, T* sums, Index pitch) 
     const Index length = std::min(staged, count - first);
     const T* const values = loaded(elements + first * item, item, item, length, stage);
     for (Index i = 0; i < length; i += lanes<T>) {
-      const Vector<T> value = i + lanes<T> <= length ? get(values + i) : get_first(values + i, length - i);
+      const Vector<T> value =
+          i + lanes<T> <= length ? get(values + i) : get_first(values + i, length - i);
       T* const to = sums + first + i;
       put(to, get(to) + Vector<T>(magnitude<T>(value)));
       put(to + pitch, get(to + pitch) + value * value);

@@ -72,9 +72,11 @@ class Redo {
     const Index step = (upward ? target_.channels : 1) * job_.taps * job_.W_item;
     for (Index row = 0; row < count; ++row)
       for (Index tap = 0; tap < job_.taps; ++tap)
-        kernels_.load(job_.W + job_.filter_bytes(group, upward ? 0 : first + row, upward ? first + row : 0) + tap * job_.W_item,
-                      job_.W_item, step, source_.channels,
-                      rows + row * pitch_ + phases_[tap_phases_[tap]].start + tap_places_[tap]);
+        kernels_.load(
+            job_.W + job_.filter_bytes(group, upward ? 0 : first + row, upward ? first + row : 0) +
+                tap * job_.W_item,
+            job_.W_item, step, source_.channels,
+            rows + row * pitch_ + phases_[tap_phases_[tap]].start + tap_places_[tap]);
   }
 
   void compute(Index group, const Phase& phase, const Indices* const* outputs, Index count) {
@@ -89,7 +91,8 @@ class Redo {
         const Interval window = axes_[i].window(at);
         for (Index& tap : taps) tap *= axes_[i].axis.kernel;
         extend(taps, window.size(), [&](Index n) { return axes_[i].tap(at, window.first + n); });
-        extend(bytes, window.size(), [&](Index n) { return (window.first + n) * source_.strides[i]; });
+        extend(bytes, window.size(),
+               [&](Index n) { return (window.first + n) * source_.strides[i]; });
         offsets[row] += at * target_.strides[i];
       }
       for (size_t i = 0; i < taps.size(); ++i)

@@ -24,7 +24,8 @@ INLINE void get_rows_with(const Rows<T> p) {
     T* const matrix = p.matrix + row * p.pitch;
     if (step && row + 2 < p.rows) prefetch(elements + 2 * p.row_stride + first_byte, span);
     // A run's last vector writes zeros past its end, before the next run is written.
-    for (Index i = p.has_gaps ? 0 : (p.columns - 1) / n * n; i < p.columns; i += n) put(matrix + i, Vector<T>{});
+    for (Index i = p.has_gaps ? 0 : (p.columns - 1) / n * n; i < p.columns; i += n)
+      put(matrix + i, Vector<T>{});
     for (const Run* run = p.runs; run < p.runs + p.run_count; ++run) {
       const T* from = reinterpret_cast<const T*>(elements + run->bytes);
       T* to = matrix + run->column;
@@ -62,7 +63,8 @@ void put_rows(const Rows<T>& given) {
       }
       T* to = reinterpret_cast<T*>(elements);
       Index count = run->count;
-      for (; count > lanes<T>; count -= lanes<T>, from += lanes<T>, to += lanes<T>) put(to, get(from));
+      for (; count > lanes<T>; count -= lanes<T>, from += lanes<T>, to += lanes<T>)
+        put(to, get(from));
       put_first(to, count, get(from));
     }
 }

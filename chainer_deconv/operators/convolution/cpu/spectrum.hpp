@@ -71,7 +71,8 @@ class Side {
       const Index s = is_fine_ ? axis.stride : 1, pad = is_fine_ ? axis.pad : 0;
       const Index first = only_complete ? box.first[i] : box.start[i],
                   stop = only_complete ? box.stop[i] : box.start[i] + pixels[i];
-      found.push_back(Interval{first * s - pad, stop * s - pad}.within({0, is_fine_ ? axis.fine : axis.coarse}));
+      found.push_back(Interval{first * s - pad, stop * s - pad}.within(
+          {0, is_fine_ ? axis.fine : axis.coarse}));
     }
     return found;
   }

@@ -35,7 +35,8 @@ class Unfolding {
                 Range columns, T* matrix, Index pitch, Move move) {
     list_segments(image, across, columns);
     const Index spatial = down.spatial(), last = image.sizes.size() - 1;
-    const Index stride = across.sizes[last] > 1 ? across.steps[last] * image.strides[last] : image.item;
+    const Index stride =
+        across.sizes[last] > 1 ? across.steps[last] * image.strides[last] : image.item;
     Index leading = start(down, rows.first, at_);
     // Rows that differ only in the leading axis have the same runs.
     for (Index row = 0; row < std::min(spatial, rows.count); ++row, leading += advance(down, at_)) {

@@ -23,18 +23,23 @@ class WindowAxis {
       : axis(axis), upward(upward), numbers_(axis.kernel * (axis.kernel + 1), -1) {
     // Between the two ends, the kinds repeat.
     const Index head = upward ? axis.kernel + axis.stride : axis.pad / axis.stride + 1;
-    const Index tail = upward ? axis.coarse * axis.stride - axis.pad : (axis.fine + axis.pad - axis.kernel) / axis.stride;
-    for (Index i = 0; i < (upward ? axis.fine : axis.coarse); i = i == head ? std::max(i + 1, tail) : i + 1)
-      if (const Taps own = taps(i); numbers_[key(own)] < 0) numbers_[key(own)] = kinds.size(), kinds.push_back(own);
+    const Index tail = upward ? axis.coarse * axis.stride - axis.pad
+                              : (axis.fine + axis.pad - axis.kernel) / axis.stride;
+    for (Index i = 0; i < (upward ? axis.fine : axis.coarse);
+         i = i == head ? std::max(i + 1, tail) : i + 1)
+      if (const Taps own = taps(i); numbers_[key(own)] < 0)
+        numbers_[key(own)] = kinds.size(), kinds.push_back(own);
   }
 
   Index period() const { return upward ? axis.stride : 1; }
   Index kind(Index output) const { return numbers_[key(taps(output))]; }
 
   Interval window(Index output) const {
-    if (!upward) return Interval{origin(output), origin(output) + axis.kernel}.within({0, axis.fine});
+    if (!upward)
+      return Interval{origin(output), origin(output) + axis.kernel}.within({0, axis.fine});
     const Index at = output + axis.pad;
-    return Interval{ceil_div(at - axis.kernel + 1, axis.stride), at / axis.stride + 1}.within({0, axis.coarse});
+    return Interval{ceil_div(at - axis.kernel + 1, axis.stride), at / axis.stride + 1}.within(
+        {0, axis.coarse});
   }
 
   Index tap(Index output, Index input) const {
@@ -60,7 +65,8 @@ class WindowAxis {
 template <class T>
 class Headroom {
  public:
-  Headroom(const Job& job, const std::vector<WindowAxis>& axes, const Kernels<T>& kernels, Team& team)
+  Headroom(const Job& job, const std::vector<WindowAxis>& axes, const Kernels<T>& kernels,
+           Team& team)
       : job_(job), kernels_(kernels) {
     list_taps(axes);
     const Index channels = job.target().channels, together = ceil_div(256, job.taps),
@@ -101,12 +107,14 @@ class Headroom {
     const bool upward = job_.pass == Pass::deconvolution;
     const Index taps = job_.taps, sources = job_.source().channels;
     // A deconvolution's channels lie side by side in each row of W. A convolution's are rows.
-    const Index width = upward ? count : std::min(kernels_.lanes, sources), pitch = width * taps + kernels_.lanes;
+    const Index width = upward ? count : std::min(kernels_.lanes, sources),
+                pitch = width * taps + kernels_.lanes;
     std::vector<T> sums(3 * pitch);
     T *const sizes = sums.data(), *const squares = sizes + pitch, *const totals = squares + pitch;
     for (Index row = 0; upward && row < sources; ++row) {
       const char* const filters = job_.W + job_.filter_bytes(group, row, first);
-      if (row + 2 < sources) prefetch(job_.W + job_.filter_bytes(group, row + 2, first), count * taps * job_.W_item);
+      if (row + 2 < sources)
+        prefetch(job_.W + job_.filter_bytes(group, row + 2, first), count * taps * job_.W_item);
       kernels_.moments(filters, job_.W_item, count * taps, sizes, pitch);
     }
     for (Index channel = 0; channel < count; ++channel) {
@@ -122,9 +130,11 @@ class Headroom {
       for (size_t kind = 0; kind < least.size(); ++kind) {
         T feed = 0, power = 0, drift = 0;
         for (Index tap : feeding_[kind]) feed += sizes[start + tap];
-        for (Index tap : sharing_[kind]) power += squares[start + tap], drift += std::abs(totals[start + tap]);
+        for (Index tap : sharing_[kind])
+          power += squares[start + tap], drift += std::abs(totals[start + tap]);
         const T scale = std::sqrt(power) + drift / 2;
-        if (scale != 0) least[kind] = std::min(least[kind], std::isfinite(scale) ? feed / scale : 0);
+        if (scale != 0)
+          least[kind] = std::min(least[kind], std::isfinite(scale) ? feed / scale : 0);
       }
     }
   }

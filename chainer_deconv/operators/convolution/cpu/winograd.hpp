@@ -13,7 +13,7 @@ struct WinogradSchedule {
   Index strips_per_block;  // of the rows of a panel
   Index boxes_per_round;   // whose spectra are kept at a time
   Index parts;             // of the rounds, each with its own sum of the filter gradient
-  double ratio;  // for the guard
+  double ratio;            // for the guard
   std::vector<double>
       matrices;  // for each axis: those of the coarse pixels, the fine pixels and the taps
 };
@@ -105,12 +105,13 @@ class Winograd {
                     Workspace& workspace) const {
     T* const spectrum =
         spectra + strip / per_block_ * spectrum_size_ * pitch_ + strip % per_block_ * down_.width;
-    down_.analyse(box, group, strip, spectrum, pitch_, peaks ? peaks + strip * peaks_pitch_ : nullptr, workspace.side);
+    down_.analyse(box, group, strip, spectrum, pitch_,
+                  peaks ? peaks + strip * peaks_pitch_ : nullptr, workspace.side);
   }
 
   // Some points of the spectrum of a strip of the result.
-  void multiply(const TileBox& box, Index group, Index strip, Interval visits, const T* spectra, T* result,
-                      Workspace& workspace) const {
+  void multiply(const TileBox& box, Index group, Index strip, Interval visits, const T* spectra,
+                T* result, Workspace& workspace) const {
     const Index tiles = product(box.tiles);
     for (Index number = 0; number < blocks_; ++number) {
       Team::check_interruption();
@@ -128,7 +129,8 @@ class Winograd {
     }
   }
 
-  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra, Workspace& workspace) const {
+  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
+                      Workspace& workspace) const {
     T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
     multiply(box, group, strip, {0, filters_.points}, spectra, result, workspace);
     across_.synthesise(box, group, strip, result, workspace.side);
@@ -136,7 +138,8 @@ class Winograd {
 
   // For boxes whose spectra the first workspaces hold. Strips left over are shared out by points.
   void complete_strips(Index first_unit, Index units) {
-    const Index boxes = product(boxes_), items = units * across_.strips, left = items % team_.size();
+    const Index boxes = product(boxes_), items = units * across_.strips,
+                left = items % team_.size();
     const Index shares = left ? std::min<Index>({team_.size() / left, filters_.points, 4}) : 1;
     const Index whole = shares > 1 ? items - left : items;
     const auto with_strip = [&](Index item, auto use) {
@@ -147,13 +150,16 @@ class Winograd {
       with_strip(item, [&](auto... strip) { complete_strip(strip..., workspace_[member]); });
     });
     std::vector<std::atomic<Index>> done(items - whole);
-    for (Index i = 0; i < items - whole; ++i) workspace_[i].across.reserve(times(spectrum_size_, across_.width));
+    for (Index i = 0; i < items - whole; ++i)
+      workspace_[i].across.reserve(times(spectrum_size_, across_.width));
     team_.run((items - whole) * shares, [&](Index item, int member) {
       const Index i = item / shares, share = item % shares, points = filters_.points;
       T* const result = workspace_[i].across.data();
       with_strip(whole + i, [&](const TileBox& box, Index group, Index strip, const T* spectra) {
-        multiply(box, group, strip, {points * share / shares, points * (share + 1) / shares}, spectra, result, workspace_[member]);
-        if (++done[i] == shares) across_.synthesise(box, group, strip, result, workspace_[member].side);
+        multiply(box, group, strip, {points * share / shares, points * (share + 1) / shares},
+                 spectra, result, workspace_[member]);
+        if (++done[i] == shares)
+          across_.synthesise(box, group, strip, result, workspace_[member].side);
       });
     });
   }
@@ -163,7 +169,8 @@ class Winograd {
                 size = times(spectrum_size_, blocks_ * pitch_);
     Guard<T> guard(job_, axes_, schedule_.ratio, kernels_, team_);
     const auto check = [&](const TileBox& box, Index group, T* peaks) {
-      guard.check(box, group, down_.region(box, false), across_.region(box, &across_ == &fine_), peaks, down_.strips, peaks_pitch_);
+      guard.check(box, group, down_.region(box, false), across_.region(box, &across_ == &fine_),
+                  peaks, down_.strips, peaks_pitch_);
     };
     const auto reserve = [&](Workspace& workspace) {
       workspace.down.reserve(size), workspace.peaks.reserve(times(down_.strips, peaks_pitch_));
@@ -244,17 +251,18 @@ class Winograd {
       typename Filters<T>::Workspace& workspace = members[member].filters;
       filters_.reserve(block, workspace);
       for (Index column = 0; column < across_.width; column += filters_.columns)
-        filters_.template each_point<true>(block, column, {0, filters_.points}, workspace, [&](Index point, T* matrix) {
-          for (Index i = 0; i < count; ++i) {
-            const T* const down =
-                downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
-            const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
-                                    point * tiles[i] * across_.width;
-            kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1, pitch_,
-                               across + column, tile_rows_.data(), matrix, panel_rows_.data(),
-                               i > 0});
-          }
-        });
+        filters_.template each_point<true>(
+            block, column, {0, filters_.points}, workspace, [&](Index point, T* matrix) {
+              for (Index i = 0; i < count; ++i) {
+                const T* const down =
+                    downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
+                const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
+                                        point * tiles[i] * across_.width;
+                kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1,
+                                   pitch_, across + column, tile_rows_.data(), matrix,
+                                   panel_rows_.data(), i > 0});
+              }
+            });
       filters_.write(block, W, accumulate, workspace);
     });
   }
@@ -268,8 +276,8 @@ class Winograd {
   const Side<T>&down_, &across_;  // the sides of a panel's rows, and of its lanes
   const Index per_block_, blocks_, pitch_;
   Indices pixels_, box_, advances_, boxes_;  // for each axis
-  Index spectrum_size_;         // for each lane of a full box
-  Index peaks_pitch_;  // between strips
+  Index spectrum_size_;                      // for each lane of a full box
+  Index peaks_pitch_;                        // between strips
   Indices panel_rows_, tile_rows_;
   Team team_;
   std::vector<Workspace> workspace_;

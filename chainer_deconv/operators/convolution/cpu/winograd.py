@@ -20,7 +20,9 @@ from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 MOST_POINTS = 8  # on one axis
 MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
 MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |W| that feed it
-ERROR = 3.5e-7  # above the most seen, over the tile's peak times W's scale (windows.hpp) times the growth
+# Over the tile's peak times W's scale (windows.hpp) times the growth. With it, the worst error seen,
+# on equal channels whose pixels have random scales, is under MOST_ERROR.
+ERROR = 3.5e-7
 BOX_BYTES = 6 << 20  # for the spectra of one box
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
 TILES = 64  # in a box: enough to pay for transforming W
@@ -106,7 +108,9 @@ def _schedule(
     held_bytes = lane_bytes * (down + across * is_gradient)  # for each box of a round
     per_round, parts = ROUND_BYTES // held_bytes, 1
     thread_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
-    thread_bytes += lane_bytes * (2 * max(down_width, across_width) + across_width * (not is_gradient))
+    thread_bytes += lane_bytes * (
+        2 * max(down_width, across_width) + across_width * (not is_gradient)
+    )
     shared_bytes = min(per_round, boxes * geometry.groups) * held_bytes
     if is_gradient:
         copy_bytes = geometry.groups * down * across * taps * vectors.item_bytes
@@ -138,7 +142,10 @@ def _schedule(
         # Narrow strips make more items of a filter gradient, and do not change its sums.
         channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
         for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
-            if ceil_div(channels[0], strips[0] * block) * ceil_div(channels[1], strips[1]) < threads:
+            if (
+                ceil_div(channels[0], strips[0] * block) * ceil_div(channels[1], strips[1])
+                < threads
+            ):
                 strips[side], block = min(strips[side], least), 1
         return tiles, tuple(box), (*strips, block, per_round, parts)
 

@@ -2,7 +2,7 @@
 
 They start from the hardware's rates, and were adjusted by hand until the estimates ranked kernels
 as the tuner's timings do, on the benchmark's layers on an H100 and an H200.
-``python -m benchmarks.costs --gpu`` prints estimates beside timings, to adjust them again.
+``python -m benchmarks.costs --gpu`` times the kernels in the estimates' order, to check them.
 """
 
 # Tensor cores. A step is 8 words of the sum.

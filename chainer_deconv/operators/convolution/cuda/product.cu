@@ -213,9 +213,12 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const number start = channel * target.channel_step;
   const item* const offsets = bias && split == 0 ? bias + channel : nullptr;
   if constexpr (SPLITS > 1)
-    write_tile(tile, target, target_origin, offsets, split_sums(workspace, sizes, split) + start,
-               channels, [](real sum) { return sum; }, [](number) {});
+    write_tile(
+        tile, target, target_origin, offsets, split_sums(workspace, sizes, split) + start, channels,
+        [](real sum) { return sum; }, [](number) {});
   else
-    write_tile(tile, target, target_origin, offsets, out + start, channels,
-               [&](real sum) { return finish(sum, slope); }, [&](number at) { redo_if_nan(first, second, bias, out, sizes, slope, start + at); });
+    write_tile(
+        tile, target, target_origin, offsets, out + start, channels,
+        [&](real sum) { return finish(sum, slope); },
+        [&](number at) { redo_if_nan(first, second, bias, out, sizes, slope, start + at); });
 }

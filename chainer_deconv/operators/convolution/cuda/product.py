@@ -99,7 +99,7 @@ class _Chunk(NamedTuple):
     """The source channels that are staged at a time, and what they take."""
 
     words: int  # of channels
-    count: int  # of chunks in a sum
+    in_sum: int  # chunks
     vec4s: int  # for each tap
     steps: int
     column_words: int
@@ -158,13 +158,13 @@ class _Kernel:
 
     def _arranged(self, chunk: _Chunk) -> int:
         """The words of W, once it is laid out for the kernel."""
-        return self.column_tiles * chunk.count * chunk.column_words
+        return self.column_tiles * chunk.in_sum * chunk.column_words
 
     def _split_k(self, chunk: _Chunk) -> tuple[int, int]:
         """The blocks that share a sum, and the chunks of each."""
-        share = 2 * ceil_div(chunk.count, 2 * max(self.slots // self.count, 1))
+        share = 2 * ceil_div(chunk.in_sum, 2 * max(self.slots // self.count, 1))
         share = max(share, LEAST_SPLIT_CHUNKS)
-        return ceil_div(chunk.count, share), share
+        return ceil_div(chunk.in_sum, share), share
 
     def _program(self, name: str, chunk: _Chunk, real: Task) -> Program:
         tile, (splits, split_chunks) = self.tile, self._split_k(chunk)
@@ -183,7 +183,7 @@ class _Kernel:
             BOX_PIXELS=math.prod(self.box),
             TILE_CHANNELS=self.channels,
             CHUNK=chunk.words,
-            STAGES=min(chunk.count, 2),
+            STAGES=min(chunk.in_sum, 2),
             SPLITS=splits,
             SPLIT_CHUNKS=split_chunks,
             STEPS=chunk.steps,
@@ -220,7 +220,7 @@ class _Kernel:
             stores *= scattered
         else:
             loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
-        chunks = min(chunk.count, split_chunks)
+        chunks = min(chunk.in_sum, split_chunks)
         busy = chunks * costs.overlapped(products, loads) + stores
         waiting = costs.CHUNK_WAIT + max(costs.LOAD_LATENCY - max(products, loads), 0)
         wave = costs.side_by_side(self.blocks, busy, chunks * waiting + costs.BLOCK_WAIT)

@@ -69,8 +69,10 @@ def barred_notes(problem: Problem, settings: Settings) -> list[str]:
 
 
 def pads_taps(problem: Problem, settings: Settings) -> bool:
-    """Whether engines for tensor cores may give each stride phase as many taps, some of them zero."""
-    is_uneven = any(a.stride > 1 and (a.kernel % a.stride or a.dilate > 1) for a in problem.geometry.axes)
+    """Whether engines for tensor cores may pad the stride phases with taps of zero."""
+    is_uneven = any(
+        a.stride > 1 and (a.kernel % a.stride or a.dilate > 1) for a in problem.geometry.axes
+    )
     is_allowed = "TENSOR_CORE" not in barred_notes(problem, settings)
     return problem.which is Pass.DECONVOLUTION and is_uneven and is_allowed
 

@@ -60,7 +60,8 @@ KERNEL_NAMED(correlate, THREADS, 1) {
   const number first_row = (number)digits * ROWS;
   GLOBAL const real* weights = workspace + (group * TILES + tile) * (PHASE_TAPS * CHUNKS * SLAB);
   const int first_share = THREAD / TEAM * SHARES;
-  GLOBAL const item* const share = first + (group * SOURCE_CHANNELS + first_share) * SOURCE.channel_step;
+  GLOBAL const item* const share =
+      first + (group * SOURCE_CHANNELS + first_share) * SOURCE.channel_step;
 
   number origins[ROUNDS][AXES];
   UNROLLED(round, ROUNDS) {

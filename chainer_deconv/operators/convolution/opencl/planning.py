@@ -118,7 +118,9 @@ def _correlations(task: Task) -> Iterator[Program]:
         yield Program(
             f"matrix, {tile.rows} x {tile.columns}",
             task.source(
-                ["gpu/window.h", "opencl/matrix.cl", "opencl/correlation.cl"], PHASES=tuple(phases), **counts
+                ["gpu/window.h", "opencl/matrix.cl", "opencl/correlation.cl"],
+                PHASES=tuple(phases),
+                **counts,
             ),
             (
                 Launch("arrange", ceil_div(arranged, task.block_threads), task.block_threads),
