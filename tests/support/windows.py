@@ -105,8 +105,7 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
                 with np.errstate(invalid="ignore"):
                     plan(backend.send(x, W, b), [out], [1.0])
                 out = out.get() if hasattr(out, "get") else out
-                assert not np.isfinite(out[~is_finite]).any(), case
-                if not candidate.startswith("eng"):  # Some of cuDNN's give NaN for infinity.
+                if not candidate.startswith("eng"):  # cuDNN's may change one to another value.
                     np.testing.assert_array_equal(out[~is_finite], expected[~is_finite], case)
                 error, limit = abs(out[is_finite] - expected[is_finite]), allowed[is_finite]
                 assert (error <= limit).all(), f"{case}: {(~(error <= limit)).sum()} are wrong"

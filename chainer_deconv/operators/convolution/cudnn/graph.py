@@ -44,7 +44,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 class _Graph:
     def __init__(self, problem: Problem, layout: planning.Layout, settings: Settings) -> None:
         self.problem, self.layout, self.workspace_limit = problem, layout, settings.workspace_limit
-        self.pads_taps = planning.pads_taps(problem, settings)
+        self.may_spread_nan = planning.may_spread_nan(problem, settings)
         self.device = cast(Gpu, problem.device)
         self.handle, self.selected = handle(self.device), -1
         sum_type = _TYPES[problem.sum_dtype.itemsize]
@@ -81,7 +81,7 @@ class _Graph:
             plan = functools.partial(self._with_margins, plan)
         if self.problem.dtypes[3:] or self.problem.is_rectified:
             plan = _with_epilogue(self.problem, self.device, plan)
-        if self.pads_taps:
+        if self.may_spread_nan:
             program = planning.redo(Task.of(self.problem, self.device.limits))
             plan = functools.partial(_in_turn, (plan, launching(self.problem, program)))
         return self.device.on_any_arrays(plan, self.problem.dtype)

@@ -68,13 +68,12 @@ def barred_notes(problem: Problem, settings: Settings) -> list[str]:
     return notes
 
 
-def pads_taps(problem: Problem, settings: Settings) -> bool:
-    """Whether engines for tensor cores may pad the stride phases with taps of zero."""
-    is_uneven = any(
-        a.stride > 1 and (a.kernel % a.stride or a.dilate > 1) for a in problem.geometry.axes
-    )
+def may_spread_nan(problem: Problem, settings: Settings) -> bool:
+    """To fill their tiles, engines for tensor cores join stride phases and groups with zeros."""
+    is_strided = any(axis.stride > 1 for axis in problem.geometry.axes)
+    joins = problem.geometry.groups > 1 or (is_strided and problem.which is Pass.DECONVOLUTION)
     is_allowed = "TENSOR_CORE" not in barred_notes(problem, settings)
-    return problem.which is Pass.DECONVOLUTION and is_uneven and is_allowed
+    return joins and is_allowed and problem.which is not Pass.FILTER_GRADIENT
 
 
 def redo(task: Task) -> Program:
