@@ -20,8 +20,8 @@ from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 MOST_POINTS = 8  # on one axis
 MOST_ERROR_GROWTH = 6.1  # keeps float32's relative error under 1e-5
 MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |W| that feed it
-# Over the tile's peak times W's scale (windows.hpp) times the growth. With it, the worst error seen,
-# on equal channels whose pixels have random scales, is under MOST_ERROR.
+# Over the tile's peak times W's scale (windows.hpp) times the growth. With it, the worst error
+# seen, on equal channels whose pixels have random scales, is under MOST_ERROR.
 ERROR = 3.5e-7
 BOX_BYTES = 6 << 20  # for the spectra of one box
 ROUND_BYTES = 20 << 20  # for all that are kept at a time

@@ -1,0 +1,101 @@
+"""The choice of families, and those beside convolution."""
+
+import re
+
+import chainer.functions as F
+import numpy as np
+import pytest
+import reference
+from layers import forward_backward
+from reference import assert_close
+
+import chainer_deconv
+from chainer_deconv import patching
+from chainer_deconv.operators import channel_sum, pointwise
+
+
+@pytest.fixture(autouse=True)
+def _unpatch():
+    yield
+    chainer_deconv.unpatch()
+
+
+@pytest.mark.parametrize(
+    ("slope", "size", "forced", "reason"),
+    [
+        (3, 20_000, None, None),
+        (0, 20_000, None, "slope is not positive"),
+        (-1, 20_000, None, "slope is not positive"),
+        (0.2, 20, None, "so small"),
+        (0.2, 20_000, "numpy", "no allowed back end"),
+        (0.2, 20_000, "cupy", "does not take arrays"),
+    ],
+)
+def test_leaky_relu_is_unchanged_and_declines_aloud(
+    monkeypatch, caplog, slope, size, forced, reason
+):
+    caplog.set_level("INFO", "chainer_deconv")
+    x = np.random.default_rng(0).standard_normal(size, "f")
+    expected, served, run = F.leaky_relu(x, slope).array, [], pointwise.run
+    monkeypatch.setattr(pointwise, "run", lambda *a, **k: served.append(run(*a, **k)) or served[0])
+    with chainer_deconv.patch(), chainer_deconv.using_backend(forced):
+        assert (F.leaky_relu(x, slope).array == expected).all()
+    assert len(served) == (reason is None)
+    assert reason is None or re.search(f"LeakyReLU stays with Chainer: .*{reason}", caplog.text)
+
+
+def patched_families():
+    return {
+        name
+        for name, rows in patching.FAMILIES.items()
+        if all(hasattr(getattr(row.kind, row.methods[0]), "__wrapped__") for row in rows)
+    }
+
+
+@pytest.mark.parametrize(
+    ("choice", "variable", "expected"),
+    [
+        ({}, "", "convolution normalization activation"),
+        ({"only": "activation"}, "convolution", "activation"),
+        ({"only": ["activation", "convolution"], "skip": "convolution"}, "", "activation"),
+        ({"skip": ("activation",)}, "", "convolution normalization"),
+        ({"only": []}, "", ""),
+        ({}, "activation, convolution", "activation convolution"),
+        ({}, "-convolution", "normalization activation"),
+    ],
+)
+def test_choice_of_families(monkeypatch, choice, variable, expected):
+    chainer_deconv.patch(only="normalization")
+    monkeypatch.setenv("CHAINER_DECONV_PATCH", variable)
+    with chainer_deconv.patch(**choice):
+        assert patched_families() == set(expected.split())
+    assert patched_families() == {"normalization"}
+
+
+@pytest.mark.parametrize("choice", [{"only": "relu"}, {"skip": ["activation", 3]}, {"only": 1}])
+def test_an_unknown_family_patches_nothing(choice):
+    with pytest.raises(ValueError, match=r"(only|skip) has .*: the families are convolution, "):
+        chainer_deconv.patch(**choice)
+    assert not patched_families()
+
+
+def test_a_replacement_may_return_none():
+    calls = []
+    method = patching._before(lambda node: calls.append("stock"), lambda node: calls.append("ours"))
+    assert (method(None), calls) == (None, ["ours"])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_batch_normalization(backend, monkeypatch, dtype):
+    random = np.random.default_rng(0)
+    x, gy = (random.standard_normal((2, 8, 3, 30, 31)) + 3).astype(dtype)
+    arrays = [x, *random.standard_normal((2, 3)).astype(dtype), gy - 3]
+    expected = forward_backward(*(each.astype(float) for each in arrays), F.batch_normalization)
+    sums, add_up = [], channel_sum.run
+    monkeypatch.setattr(channel_sum, "run", lambda *given: sums.append(1) or add_up(*given))
+    chainer_deconv.patch()
+    found = forward_backward(*backend.send(*arrays), F.batch_normalization)
+    assert len(sums) == 4
+    for result, wanted in zip(found, expected, strict=True):
+        assert result.dtype == dtype
+        assert_close(result, wanted, 5 * reference.TOLERANCE[x.itemsize])
