@@ -114,12 +114,11 @@ def test_division_by_a_narrow_scalar(xp):
 
 @pytest.mark.parametrize(("value", "dtype"), [(0.9, "e"), (0.9, "f"), (200, "u1"), (50_000, "i")])
 def test_summaries(xp, value, dtype):
-    summary, value = chainer.DictSummary(), xp.array(value, dtype)
-    for _ in range(5000):
-        summary.add({"loss": value, "weighted": (value, xp.ones((), dtype))})
-    statistics = summary.make_statistics()
-    assert [float(statistics[key]) for key in ("loss", "weighted")] == approx([float(value)] * 2)
-    assert not float(statistics["loss.std"]) > 1e-5 * float(value)
+    summary, values = chainer.DictSummary(), [xp.array(each, dtype) for each in (value, 0)]
+    for each in values * 2500:
+        summary.add({"loss": each, "weighted": (each, xp.ones((), dtype))})
+    found = [float(summary.make_statistics()[key]) for key in ("loss", "weighted", "loss.std")]
+    assert found == approx([float(values[0]) / 2] * 3)
 
 
 def test_means_go_into_json():
