@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.tools
+# One worker runs them all, since two builds in one folder would collide.
+pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("builds")]
 
 ROOT = Path(__file__).parent.parent
 USE_OPS = """
