@@ -105,7 +105,7 @@ def pytest_collection_modifyitems(config, items):
             return False
         if name == "opencl" and config.getoption("--opencl") != "all":
             share = item.get_closest_marker("one_in")
-            if share and zlib.crc32(item.name.encode()) % share.args[0]:
+            if share and zlib.crc32(item.name.encode()) % (3 * share.args[0]):
                 return False
         return bool(name or marked) if on_gpu else not marked
 
