@@ -12,7 +12,8 @@ import chainer_deconv.functions as F
 import chainer_deconv.links as L
 from chainer_deconv import devices
 from chainer_deconv.core.errors import Refusal
-from chainer_deconv.engine import backends, selection
+from chainer_deconv.devices.cpu import native
+from chainer_deconv.engine import backends, dispatch, selection
 
 # CuPy and cuDNN may be missing, and these modules have no doctests.
 collect_ignore = [
@@ -95,6 +96,8 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("gpu"):  # Such tests use CuPy.
             names.remove("opencl")
         metafunc.parametrize("backend", names, indirect=True)
+    if "level" in metafunc.fixturenames and "level" not in own:
+        metafunc.parametrize("level", native.levels(), indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -124,6 +127,28 @@ def backend(request, monkeypatch):
     with chainer_deconv.using_backend(None if request.param == "cudnn" else request.param):
         yield Backend(request.param)
     selection.select.cache_clear()
+
+
+@pytest.fixture
+def level(request, monkeypatch):
+    """Each instruction set of this processor, on three threads however small the work."""
+    monkeypatch.setenv("CHAINER_DECONV_SIMD", request.param)
+    monkeypatch.setattr(native, "threads_for", lambda cycles: 3)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Lists the titles of those that run. Small arrays run too."""
+    ran, run = [], dispatch.run
+
+    def recording(operator, problem, *others):
+        outputs = run(operator, problem, *others)
+        ran.append(problem.title)
+        return outputs
+
+    monkeypatch.setattr(devices.CPU, "small_size", 0)
+    monkeypatch.setattr(dispatch, "run", recording)
+    return ran
 
 
 @pytest.fixture

@@ -77,23 +77,43 @@ def chart(runs: dict[str, Records], title: str, path: Path) -> None:
     figure = Figure(figsize=(9, 1 + 2.2 * len(runs)), layout="constrained")
     panels = figure.subplots(len(runs), squeeze=False, sharex=True)[:, 0]
     for axes, (precision, records) in zip(panels, runs.items(), strict=True):
-        records = [record for record in records if speed_up(record["forward"], PYTORCH)]
-        for side, mode in zip((-0.21, 0.21), MODES, strict=True):
-            ratios = [speed_up(record[mode], PYTORCH) or 1 for record in records]
-            places = [place + side for place in range(len(records))]
-            label = f"{mode} (geometric mean {statistics.geometric_mean(ratios):.1f})"
-            bars = axes.bar(places, [r - 1 for r in ratios], 0.42, bottom=1, label=label)
-            axes.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], fontsize=8)
-        axes.set_yscale("log", base=2)
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.axhline(1, color="black", linewidth=0.8)
-        axes.margins(y=0.3)
-        axes.set_ylabel(f"{precision}: times {PYTORCH}")
-        axes.set_xticks(range(len(records)), [record["name"] for record in records], fontsize=8)
-        axes.legend(loc="upper left", fontsize=8, frameon=False, ncols=2)
-        axes.spines[["top", "right"]].set_visible(False)
+        series = {
+            mode: {r["name"]: ratio for r in records if (ratio := speed_up(r[mode], PYTORCH))}
+            for mode in MODES
+        }
+        _bars(axes, series, f"{precision}: times {PYTORCH}")
     figure.suptitle(title, fontsize=9)
     figure.savefig(path, dpi=110)
+
+
+def models_chart(series: dict[str, dict[str, float]], title: str, path: Path) -> None:
+    """By peer, and then by a model's title."""
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    short = {
+        f"over {peer}": {"\n".join(name.split(", ")[:2]): ratio for name, ratio in ratios.items()}
+        for peer, ratios in series.items()
+    }
+    _bars(figure.subplots(), short, "speed-up of the patched model")
+    figure.suptitle(title, fontsize=9)
+    figure.savefig(path, dpi=110)
+
+
+def _bars(axes: Any, series: dict[str, dict[str, float]], unit: str) -> None:
+    names = list(dict.fromkeys(name for ratios in series.values() for name in ratios))
+    for side, (label, ratios) in zip((-0.21, 0.21), series.items(), strict=True):
+        if ratios:
+            places, values = [names.index(name) + side for name in ratios], list(ratios.values())
+            label += f" (geometric mean {statistics.geometric_mean(values):.1f})"
+            bars = axes.bar(places, [value - 1 for value in values], 0.42, bottom=1, label=label)
+            axes.bar_label(bars, [f"{value:.1f}" for value in values], fontsize=8)
+            axes.legend(loc="upper left", fontsize=8, frameon=False, ncols=2)
+    axes.set_yscale("log", base=2)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.margins(y=0.3)
+    axes.set_ylabel(unit)
+    axes.set_xticks(range(len(names)), names, fontsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def cell(result: dict[str, Any], name: str) -> str:

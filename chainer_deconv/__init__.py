@@ -1,6 +1,7 @@
 """Fast N-dimensional transposed convolution for Chainer."""
 
 import importlib
+import os
 import sys
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -68,3 +69,5 @@ sys.modules[f"{__name__}.arguments"], sys.modules[f"{__name__}.dispatch"] = argu
 compat.install()
 if settings.asks_for_patch():
     compat.after_chainer(_patch_as_asked)
+if os.environ.pop(settings.PROFILE_VARIABLE, None):  # Workers do not inherit it.
+    compat.after_chainer(lambda: _load("profiling").Profile().install())

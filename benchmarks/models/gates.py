@@ -1,4 +1,4 @@
-"""Make two runs take the same side at every ReLU and max pooling.
+"""Make two runs take the same side at every ReLU, max pooling and absolute error.
 
 Among millions of activations a few lie within rounding error of a kink, where the gradient jumps.
 Those few outweigh every other difference, also between stock Chainer's float32 and float64.
@@ -32,6 +32,8 @@ class Gates(chainer.FunctionHook):
     def forward_postprocess(self, function: Any, inputs: Any) -> None:
         if function.label == "MaxPoolingND":
             function.indexes = self._side(function.indexes)
+        if function.label == "MeanAbsoluteError":
+            function.diff = (2 * self._side(function.diff > 0) - 1).astype(function.diff.dtype)
 
     def _side(self, own: Any) -> Any:
         if not self.is_replaying:

@@ -1,95 +1,85 @@
-"""Three models, written against stock Chainer only. A step returns its losses, or its output."""
+"""The layers in stock Chainer, which knows nothing of this package."""
 
-import itertools
 from typing import Any
 
 import chainer
 import chainer.functions as F
 import chainer.links as L
+import numpy as np
 
-HE = chainer.initializers.HeNormal()
-SMALL = chainer.initializers.Normal(0.02)
+from benchmarks.models.layers import Layers
 
-
-def descend(optimizer: chainer.Optimizer, loss: chainer.Variable) -> Any:
-    optimizer.target.cleargrads()
-    loss.backward()
-    optimizer.update()
-    return loss.array
+LOSS_SCALE = 128
 
 
-class Dcgan(chainer.Chain):
-    """For 64x64 pictures, with the widths of the DCGAN paper."""
+class InChainer(Layers):
+    tanh, elu, softplus, mean, relu = map(staticmethod, (F.tanh, F.elu, F.softplus, F.mean, F.relu))
+    absolute_error = staticmethod(F.mean_absolute_error)
+    squared_error = staticmethod(F.mean_squared_error)
+    cross_entropy = staticmethod(F.softmax_cross_entropy)
 
-    def __init__(self) -> None:
-        super().__init__()
-        options = {"nobias": True, "initialW": SMALL}
-        up = [L.Deconvolution2D(100, 1024, 4, **options), L.BatchNormalization(1024), F.relu]
-        down = [L.Convolution2D(3, 128, 4, 2, 1, initialW=SMALL), F.leaky_relu]
-        for width in 512, 256, 128:
-            up += [L.Deconvolution2D(2 * width, width, 4, 2, 1, **options)]
-            up += [L.BatchNormalization(width), F.relu]
-        for width in 256, 512, 1024:
-            down += [L.Convolution2D(width // 2, width, 4, 2, 1, **options)]
-            down += [L.BatchNormalization(width), F.leaky_relu]
-        up += [L.Deconvolution2D(128, 3, 4, 2, 1, initialW=SMALL), F.tanh]
-        down += [L.Convolution2D(1024, 1, 4, initialW=SMALL)]
-        with self.init_scope():
-            self.generator, self.critic = chainer.Sequential(*up), chainer.Sequential(*down)
-        self.optimizers = [
-            chainer.optimizers.Adam(2e-4, 0.5).setup(part) for part in (self.generator, self.critic)
-        ]
+    def __init__(self, optimizer: str, device: int = -1) -> None:
+        super().__init__(optimizer)
+        self.device = device
 
-    def step(self, noise: Any, real: Any) -> list[Any]:
-        fake = self.generator(noise)
-        fooled = descend(self.optimizers[0], F.mean(F.softplus(-self.critic(fake))))
-        loss = F.mean(F.softplus(-self.critic(real)) + F.softplus(self.critic(fake.array)))
-        return [fooled, descend(self.optimizers[1], loss)]
+    def next(self, make: Any) -> Any:
+        return super().next(lambda: make().to_device(self.device))
 
+    def convolution(
+        self, upward: bool, W: np.ndarray, stride: int, pad: int, dilate: int, bias: bool
+    ) -> chainer.Link:
+        kind = getattr(L, f"{'Deconvolution' if upward else 'Convolution'}{W.ndim - 2}D")
+        channels = W.shape[:2] if upward else W.shape[1::-1]
+        return kind(*channels, W.shape[2], stride, pad, not bias, initialW=W, dilate=dilate)
 
-def _two_convolutions(*widths: int) -> chainer.Sequential:
-    layers = []
-    for c_in, c_out in itertools.pairwise(widths):
-        layers += [L.Convolution3D(c_in, c_out, 3, pad=1, nobias=True, initialW=HE)]
-        layers += [L.BatchNormalization(c_out), F.relu]
-    return chainer.Sequential(*layers)
+    def dense(self, W: np.ndarray) -> chainer.Link:
+        return L.Linear(*W.shape[::-1], initialW=W)
 
+    def batch_norm(self, x: Any) -> Any:
+        return self.next(lambda: L.BatchNormalization(x.shape[1]))(x)
 
-class UNet3d(chainer.Chain):
-    """Three levels, with the widths of the 3D U-Net paper."""
+    def group_norm(self, x: Any, groups: int) -> Any:
+        return self.next(lambda: L.GroupNormalization(groups, x.shape[1]))(x)
 
-    def __init__(self) -> None:
-        super().__init__()
-        with self.init_scope():
-            self.down1 = _two_convolutions(1, 32, 64)
-            self.down2 = _two_convolutions(64, 64, 128)
-            self.neck = _two_convolutions(128, 128, 256)
-            self.grow2 = L.Deconvolution3D(256, 256, 2, 2, initialW=HE)
-            self.up2 = _two_convolutions(384, 128, 128)
-            self.grow1 = L.Deconvolution3D(128, 128, 2, 2, initialW=HE)
-            self.up1 = _two_convolutions(192, 64, 64)
-            self.score = L.Convolution3D(64, 3, 1, initialW=HE)
-        self.optimizer = chainer.optimizers.Adam().setup(self)
+    def leaky_relu(self, x: Any, slope: float, in_place: bool = True) -> Any:
+        return F.leaky_relu(x, slope)
 
-    def step(self, scan: Any, labels: Any) -> list[Any]:
-        first = self.down1(scan)
-        second = self.down2(F.max_pooling_3d(first, 2))
-        h = self.neck(F.max_pooling_3d(second, 2))
-        h = self.up2(F.concat([second, self.grow2(h)]))
-        h = self.up1(F.concat([first, self.grow1(h)]))
-        return [descend(self.optimizer, F.softmax_cross_entropy(self.score(h), labels))]
+    def max_pool(self, x: Any, k: int, stride: int | None = None, pad: int = 0) -> Any:
+        return F.max_pooling_nd(x, k, stride, pad, cover_all=False)
 
+    def average_pool(self, x: Any, k: int) -> Any:
+        return F.average_pooling_2d(x, k)
 
-class UpConv7(chainer.ChainList):
-    """The upscaler of waifu2x."""
+    def unpool(self, x: Any) -> Any:
+        return F.unpooling_2d(x, 2, cover_all=False)
 
-    def __init__(self) -> None:
-        pairs = itertools.pairwise([3, 16, 32, 64, 128, 256, 256])
-        convolutions = [L.Convolution2D(*pair, 3, initialW=HE) for pair in pairs]
-        super().__init__(*convolutions, L.Deconvolution2D(256, 3, 4, 2, 3, nobias=True))
+    def resize(self, x: Any, size: int) -> Any:
+        if x.dtype == np.float16:  # Chainer resizes only float32.
+            return F.cast(self.resize(F.cast(x, np.float32), size), np.float16)
+        return F.resize_images(x, (size, size))
 
-    def step(self, h: Any) -> list[Any]:
-        with chainer.no_backprop_mode():
-            for convolution in self[:-1]:
-                h = F.leaky_relu(convolution(h), 0.1)
-            return [self[-1](h).array]
+    def reflect(self, x: Any, pad: int) -> Any:
+        return F.pad(x, ((0, 0), (0, 0), (pad, pad)), "reflect")
+
+    def concat(self, *arrays: Any) -> Any:
+        return F.concat(arrays)
+
+    def detach(self, x: Any) -> Any:
+        return x.array
+
+    def descend(self, loss: chainer.Variable, part: str) -> Any:
+        if part not in self.optimizers:
+            self.optimizers[part] = self._optimizer(chainer.ChainList(*self.parts[part]))
+        self.optimizers[part].update(lambda: loss)
+        return loss.array
+
+    def _optimizer(self, links: chainer.Link) -> chainer.Optimizer:
+        if self.optimizer == "adam":
+            optimizer = chainer.optimizers.Adam(2e-4, 0.5).setup(links)
+        else:
+            optimizer = chainer.optimizers.MomentumSGD(1e-3).setup(links)
+            optimizer.add_hook(chainer.optimizer_hooks.WeightDecay(1e-4))
+        if chainer.config.dtype is chainer.mixed16:
+            optimizer.use_fp32_update()
+            optimizer.loss_scaling(scale=LOSS_SCALE)
+        return optimizer

@@ -1,82 +1,89 @@
-"""The same steps in PyTorch, on layers copied from the Chainer models with their weights."""
+"""The same layers in PyTorch, with fused optimizers and activations in place."""
 
-from collections.abc import Callable
 from typing import Any
 
-import chainer
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Step = Callable[..., list[Tensor]]
+from benchmarks.models.layers import Layers
 
-_ACTIVATIONS = {"relu": nn.ReLU(), "leaky_relu": nn.LeakyReLU(0.2), "tanh": nn.Tanh()}
-
-
-def translate(link: Any, ndim: int) -> nn.Module:
-    if isinstance(link, chainer.Sequential):
-        return nn.Sequential(*(translate(each, ndim) for each in link))
-    if not isinstance(link, chainer.Link):
-        return _ACTIVATIONS[link.__name__]
-    if isinstance(link, chainer.links.BatchNormalization):
-        return getattr(nn, f"BatchNorm{ndim}d")(link.gamma.size, link.eps)
-    W, upward = link.W.array, type(link).__name__.startswith("Deconvolution")
-    kind = getattr(nn, f"Conv{'Transpose' * upward}{ndim}d")
-    channels = W.shape[:2] if upward else W.shape[1::-1]
-    stride, pad = (np.broadcast_to(each, ndim).tolist() for each in (link.stride, link.pad))
-    layer = kind(*channels, W.shape[2:], stride, pad, bias=link.b is not None)
-    layer.weight.data = torch.tensor(W)
-    if link.b is not None:
-        layer.bias.data = torch.tensor(link.b.array)
-    return layer
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    return loss.detach()
+class InPytorch(Layers):
+    tanh, softplus, mean = map(staticmethod, (torch.tanh, F.softplus, torch.mean))
+    relu, elu, detach = map(staticmethod, (F.relu_, F.elu_, torch.detach))
+    absolute_error, squared_error = map(staticmethod, (F.l1_loss, F.mse_loss))
+    cross_entropy = staticmethod(F.cross_entropy)
 
+    def __init__(self, optimizer: str, device: str, trains: bool, channels_last: bool) -> None:
+        super().__init__(optimizer)
+        self.device, self.trains, self.channels_last = device, trains, channels_last
 
-def dcgan(model: Any, device: str) -> Step:
-    generator, critic = (translate(part, 2).to(device) for part in (model.generator, model.critic))
-    optimizers = [
-        torch.optim.Adam(part.parameters(), 2e-4, (0.5, 0.999), fused=True)
-        for part in (generator, critic)
-    ]
+    def send(self, array: np.ndarray) -> Tensor:
+        tensor = torch.tensor(array, device=self.device)
+        if not tensor.is_floating_point():
+            return tensor.long()
+        has_layout = self.channels_last and tensor.ndim in _CHANNELS_LAST
+        return tensor.to(memory_format=_CHANNELS_LAST[tensor.ndim]) if has_layout else tensor
 
-    def step(noise: Tensor, real: Tensor) -> list[Tensor]:
-        fake = generator(noise)
-        fooled = descend(optimizers[0], F.softplus(-critic(fake)).mean())
-        loss = (F.softplus(-critic(real)) + F.softplus(critic(fake.detach()))).mean()
-        return [fooled, descend(optimizers[1], loss)]
+    def next(self, make: Any) -> Any:
+        return super().next(lambda: make().to(self.device).train(self.trains))
 
-    return step
+    def convolution(
+        self, upward: bool, W: np.ndarray, stride: int, pad: int, dilate: int, bias: bool
+    ) -> nn.Module:
+        kind = getattr(nn, f"Conv{'Transpose' * upward}{W.ndim - 2}d")
+        channels = W.shape[:2] if upward else W.shape[1::-1]
+        return self._with(W, kind(*channels, W.shape[2], stride, pad, dilation=dilate, bias=bias))
 
+    def dense(self, W: np.ndarray) -> nn.Module:
+        return self._with(W, nn.Linear(*W.shape[::-1]))
 
-def unet_3d(model: Any, device: str) -> Step:
-    net = nn.ModuleDict({link.name: translate(link, 3) for link in model.children()}).to(device)
-    optimizer = torch.optim.Adam(net.parameters(), fused=True)
+    def batch_norm(self, x: Tensor) -> Tensor:
+        return self.next(lambda: getattr(nn, f"BatchNorm{x.ndim - 2}d")(int(x.shape[1]), 2e-5))(x)
 
-    def step(scan: Tensor, labels: Tensor) -> list[Tensor]:
-        first = net.down1(scan)
-        second = net.down2(F.max_pool3d(first, 2))
-        h = net.neck(F.max_pool3d(second, 2))
-        h = net.up2(torch.cat([second, net.grow2(h)], 1))
-        h = net.up1(torch.cat([first, net.grow1(h)], 1))
-        return [descend(optimizer, F.cross_entropy(net.score(h), labels.long()))]
+    def group_norm(self, x: Tensor, groups: int) -> Tensor:
+        return self.next(lambda: nn.GroupNorm(groups, x.shape[1]))(x)
 
-    return step
+    def leaky_relu(self, x: Tensor, slope: float, in_place: bool = True) -> Tensor:
+        return F.leaky_relu(x, slope, in_place)
 
+    def max_pool(self, x: Tensor, k: int, stride: int | None = None, pad: int = 0) -> Tensor:
+        return getattr(F, f"max_pool{x.ndim - 2}d")(x, k, stride, pad)
 
-def upconv7(model: Any, device: str) -> Step:
-    *convolutions, last = (translate(link, 2).to(device) for link in model)
+    def average_pool(self, x: Tensor, k: int) -> Tensor:
+        return F.avg_pool2d(x, int(k))
 
-    @torch.inference_mode()
-    def step(h: Tensor) -> list[Tensor]:
-        for convolution in convolutions:
-            h = F.leaky_relu_(convolution(h), 0.1)
-        return [last(h)]
+    def unpool(self, x: Tensor) -> Tensor:
+        return F.interpolate(x, scale_factor=2)
 
-    return step
+    def resize(self, x: Tensor, size: int) -> Tensor:
+        return F.interpolate(x, (size, size), mode="bilinear", align_corners=True)
+
+    def reflect(self, x: Tensor, pad: int) -> Tensor:
+        return F.pad(x, (pad, pad), "reflect")
+
+    def concat(self, *tensors: Tensor) -> Tensor:
+        return torch.cat(tensors, 1)
+
+    def descend(self, loss: Tensor, part: str) -> Tensor:
+        if part not in self.optimizers:
+            self.optimizers[part] = self._optimizer(nn.ModuleList(self.parts[part]).parameters())
+        self.optimizers[part].zero_grad()
+        loss.backward()
+        self.optimizers[part].step()
+        return loss.detach()
+
+    def _optimizer(self, parameters: Any) -> torch.optim.Optimizer:
+        if self.optimizer == "adam":
+            return torch.optim.Adam(parameters, 2e-4, (0.5, 0.999), fused=True)
+        return torch.optim.SGD(parameters, 1e-3, 0.9, weight_decay=1e-4, fused=True)
+
+    def _with(self, W: np.ndarray, layer: Any) -> nn.Module:
+        layer.weight.data = self.send(W)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+        return layer

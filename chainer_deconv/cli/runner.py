@@ -1,4 +1,4 @@
-"""``chainer-deconv run``."""
+"""``chainer-deconv run`` and ``chainer-deconv profile``."""
 
 import os
 import subprocess
@@ -12,6 +12,15 @@ from chainer_deconv.core import settings
 
 def run(arguments: Sequence[str]) -> int:
     """Run a Python program with Chainer's own layers on this package's kernels."""
+    return _start(arguments, {})
+
+
+def profile(arguments: Sequence[str]) -> int:
+    """Run a program as "run" does, and print at exit where its time went."""
+    return _start(arguments, {settings.PROFILE_VARIABLE: "1"})
+
+
+def _start(arguments: Sequence[str], extra: dict[str, str]) -> int:
     try:
         compat.find_chainer()
     except ImportError as error:
@@ -19,6 +28,7 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     # Python itself runs the program, and worker processes inherit the variable.
     variables = {**os.environ, settings.PATCH_VARIABLE: ",".join(settings.patch_request()) or "1"}
+    variables |= extra
     variables.pop("CHAINER_DECONV_HOOK", None)
     if "_chainer_deconv_hook" not in sys.modules:
         folders = str(Path(__file__).with_name("startup")), variables.get("PYTHONPATH")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 BACKEND_VARIABLE = "CHAINER_DECONV_BACKEND"
 DEVICE_VARIABLE = "CHAINER_DECONV_OPENCL_DEVICE"
 PATCH_VARIABLE = "CHAINER_DECONV_PATCH"
+PROFILE_VARIABLE = "_CHAINER_DECONV_PROFILE"  # from the command to the program that it starts
 SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
 
 forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)

@@ -11,7 +11,7 @@ def run(operator: Operator, problem: Problem, inputs: Arrays, scalars: Scalars =
     device = problem.device
     with device.current():
         outputs = [device.empty(shape, dtype, inputs[0]) for shape, dtype in problem.outputs]
-        if 0 not in [array.size for array in (*inputs, *outputs)]:
+        if 0 not in [array.size for array in (*inputs, *outputs) if array is not None]:
             _fill(select(operator, problem, device.settings()), inputs, outputs, scalars)
         else:
             for output in (each for each in outputs if each.size):

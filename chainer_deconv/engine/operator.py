@@ -9,11 +9,12 @@ from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import Device
 
 Arrays = Sequence[Array]
-Scalars = Sequence[float]
+Scalars = Sequence[Any]  # numbers, or tuples of them
 Specs = Sequence[tuple[Shape, Dtype]]
 
 # plan(inputs, outputs, scalars) fills the outputs, which are packed. Inputs may have any strides.
-# No array is empty. A plan has done all its thinking, and is kept for later calls.
+# No array is empty, but an optional input may be None.
+# A plan has done all its thinking, and is kept for later calls.
 Plan = Callable[[Arrays, Arrays, Scalars], None]
 
 
@@ -28,6 +29,16 @@ class Problem(Hashable, Protocol):
 
     @property
     def outputs(self) -> Specs: ...
+
+
+class Task(NamedTuple):
+    """The problem of an operator that is bound by memory, whose plans take arrays of any shape."""
+
+    title: str
+    device: Device
+    size: int  # the elements of its largest array
+    outputs: Specs = ()  # If there are none, it changes its inputs.
+    options: Any = ()
 
 
 class TunedProblem(Problem, Protocol):

@@ -2,14 +2,23 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.patching import activation, convolution, normalization
-from chainer_deconv.patching.table import decline
+from chainer_deconv.patching import (
+    activation,
+    arithmetic,
+    convolution,
+    copying,
+    loss,
+    normalization,
+    resampling,
+    update,
+)
 
 Families = str | Iterable[str] | None
 
@@ -17,6 +26,11 @@ FAMILIES = {
     "convolution": convolution.ROWS,
     "normalization": normalization.ROWS,
     "activation": activation.ROWS,
+    "arithmetic": arithmetic.ROWS,
+    "resampling": resampling.ROWS,
+    "copying": copying.ROWS,
+    "loss": loss.ROWS,
+    "update": update.ROWS,
 }
 
 _patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it
@@ -90,10 +104,13 @@ def _switch_to(families: set[str]) -> None:
 
 def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
-    def method(node: Any, *arguments: Any, **named: Any) -> Any:
-        result = (
-            decline(node, "it is called with keywords") if named else replacement(node, *arguments)
-        )
-        return stock(node, *arguments, **named) if result is NotImplemented else result
+    def method(node: Any, /, *arguments: Any, **named: Any) -> Any:
+        if named:  # A replacement has its own names for them.
+            if named.keys() != set(rest := names[len(arguments) :]):
+                return stock(node, *arguments, **named)
+            arguments += tuple([named[name] for name in rest])
+        result = replacement(node, *arguments)
+        return stock(node, *arguments) if result is NotImplemented else result
 
+    names = list(inspect.signature(stock).parameters)[1:]
     return method

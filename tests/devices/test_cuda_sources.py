@@ -44,7 +44,7 @@ def test_bias_and_its_gradient(capability, size, width):
 @pytest.mark.parametrize("formula", pointwise.formulas())
 @pytest.mark.parametrize("size", [2, 4, 8])
 def test_formulas(formula, size):
-    compile_for(90, pointwise_cuda.source(formula, 2, size))
+    compile_for(90, pointwise_cuda.source(formula, 3, size))
 
 
 @pytest.mark.parametrize("device", ["T4", "A100", "H100", "RTX 5090"])

@@ -5,7 +5,7 @@ import chainer.functions as F
 import chainer.gradient_check
 import numpy as np
 import pytest
-from reference import assert_close
+from reference import assert_close, scattered
 
 import chainer_deconv
 from chainer_deconv import devices
@@ -23,9 +23,8 @@ CASES = {
 }
 VIEWS = {
     "packed": lambda a: a,
-    "transposed": lambda a: a.T,
     "cropped": lambda a: a[1:, 3:-1],
-    "reversed, strided": lambda a: a[::-1, ::3],
+    "reversed": lambda a: a[::-2],
     "one element": lambda a: a[1, 2, ...],
 }
 DTYPES = ["float16", "float32", "float64"]
@@ -83,14 +82,63 @@ def test_double_backprop(backend, formulas, name):
     assert formulas
 
 
-@pytest.mark.parametrize("dtype", DTYPES[1:])
-def test_exponential(backend, monkeypatch, dtype):
-    limit = 1.1 * np.log(np.finfo(dtype).smallest_subnormal)
-    x = np.append(np.linspace(limit, -limit, 100_003), [0, np.inf, -np.inf, np.nan]).astype(dtype)
-    with np.errstate(all="ignore"):
-        expected = np.exp(x.astype(np.longdouble)).astype(dtype)
+FORMULAS = {
+    "absolute": lambda a: abs(a),
+    "absolute_gradient": lambda a, b: a * np.sign(b),
+    "add": lambda a, b: a + b,
+    "add_scalar": lambda a: a + 0.25,
+    "divide": lambda a, b: a / b,
+    "elu": lambda a: np.where(a > 0, a, np.expm1(a) / 4),
+    "elu_gradient": lambda a, b: a * np.where(b > 0, 1, b + 0.25),
+    "exponential": lambda a: np.exp(a),
+    "hyperbolic_tangent": lambda a: np.tanh(a),
+    "hyperbolic_tangent_gradient": lambda a, b: a - a * b**2,
+    "leaky_relu": lambda a: np.maximum(a, a / 4),
+    "leaky_relu_gradient": lambda a, b: np.where(b > 0, a, a / 4),
+    "multiply": lambda a, b: a * b,
+    "multiply_add": lambda a, b, c: a * b + c,
+    "multiply_scalar": lambda a: a / 4,
+    "negate": lambda a: -a,
+    "prelu_gradient": lambda a, b, c: a * np.where(b < 0, c, 1),
+    "prelu_slope_gradient": lambda a, b: a * np.minimum(b, 0),
+    "relu": lambda a: np.maximum(a, 0),
+    "relu_gradient": lambda a, b: a * (b > 0),
+    "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
+    "sigmoid_gradient": lambda a, b: a * (b - b**2),
+    "squared_error": lambda a, b: (a - b) ** 2,
+    "squared_error_gradient": lambda a, b: (a - b) / 4,
+    "subtract": lambda a, b: a - b,
+    "subtract_from_scalar": lambda a: 0.25 - a,
+}
+
+
+def each_level(backend, monkeypatch):
     for level in native.levels() if backend.device is devices.CPU else [""]:
         monkeypatch.setenv("CHAINER_DECONV_SIMD", level)
-        found = backend.device.to_host(pointwise.run("exponential", *backend.send(x)))
-        np.testing.assert_array_max_ulp(found[:-1], expected[:-1], 2)
+        yield
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", pointwise.formulas())
+def test_formulas(backend, monkeypatch, name, dtype):
+    random, count = np.random.default_rng(len(name)), FORMULAS[name].__code__.co_argcount
+    arrays = [scattered(random, (3, 601), dtype) for _ in range(count)]
+    expected = FORMULAS[name](*(each.astype(float) for each in arrays))
+    for _ in each_level(backend, monkeypatch):
+        assert_close(pointwise.run(name, *backend.send(*arrays), scalar=0.25), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize(
+    ("name", "ulps"), [("exponential", 2), ("elu", 2), ("hyperbolic_tangent", 4)]
+)
+def test_elementary_functions(backend, monkeypatch, name, ulps, dtype):
+    limit, small = 1.1 * np.log(np.finfo(dtype).smallest_subnormal), np.geomspace(1e-30, 9, 9999)
+    x = np.r_[np.linspace(limit, -limit, 50_003), small, -small, 0, np.inf, -np.inf, np.nan]
+    with np.errstate(all="ignore"):
+        expected = FORMULAS[name](x.astype(dtype).astype(np.longdouble)).astype(dtype)
+    for _ in each_level(backend, monkeypatch):
+        found = pointwise.run(name, *backend.send(x.astype(dtype)), scalar=0.25)
+        found = backend.device.to_host(found)
+        np.testing.assert_array_max_ulp(found[:-1], expected[:-1], ulps)
         assert np.isnan(found[-1])

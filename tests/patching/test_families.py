@@ -13,6 +13,8 @@ import chainer_deconv
 from chainer_deconv import patching
 from chainer_deconv.operators import channel_sum, pointwise
 
+ALL = set(patching.FAMILIES)
+
 
 @pytest.fixture(autouse=True)
 def _unpatch():
@@ -55,20 +57,20 @@ def patched_families():
 @pytest.mark.parametrize(
     ("choice", "variable", "expected"),
     [
-        ({}, "", "convolution normalization activation"),
-        ({"only": "activation"}, "convolution", "activation"),
-        ({"only": ["activation", "convolution"], "skip": "convolution"}, "", "activation"),
-        ({"skip": ("activation",)}, "", "convolution normalization"),
-        ({"only": []}, "", ""),
-        ({}, "activation, convolution", "activation convolution"),
-        ({}, "-convolution", "normalization activation"),
+        ({}, "", ALL),
+        ({"only": "activation"}, "convolution", {"activation"}),
+        ({"only": ["activation", "convolution"], "skip": "convolution"}, "", {"activation"}),
+        ({"skip": ("activation",)}, "", ALL - {"activation"}),
+        ({"only": []}, "", set()),
+        ({}, "activation, convolution", {"activation", "convolution"}),
+        ({}, "-convolution", ALL - {"convolution"}),
     ],
 )
 def test_choice_of_families(monkeypatch, choice, variable, expected):
     chainer_deconv.patch(only="normalization")
     monkeypatch.setenv("CHAINER_DECONV_PATCH", variable)
     with chainer_deconv.patch(**choice):
-        assert patched_families() == set(expected.split())
+        assert patched_families() == expected
     assert patched_families() == {"normalization"}
 
 
@@ -85,8 +87,9 @@ def test_a_replacement_may_return_none():
     assert (method(None), calls) == (None, ["ours"])
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_batch_normalization(backend, monkeypatch, dtype):
+def test_the_sums_of_batch_normalization(backend, monkeypatch, dtype):
     random = np.random.default_rng(0)
     x, gy = (random.standard_normal((2, 8, 3, 30, 31)) + 3).astype(dtype)
     arrays = [x, *random.standard_normal((2, 3)).astype(dtype), gy - 3]

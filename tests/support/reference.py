@@ -128,3 +128,10 @@ def _all_but_channels(array):
 
 def _biased(array, b):
     return array if b is None else array + b.astype(float).reshape(-1, *[1] * (array.ndim - 2))
+
+
+def scattered(random, shape, dtype):
+    """Normal numbers, at times as a view with gaps or with a reversed axis."""
+    steps = random.choice([1, 1, 1, 2, -1], len(shape))
+    whole = random.standard_normal(tuple(np.multiply(shape, abs(steps)))).astype(dtype)
+    return whole[(*(slice(None, None, step) for step in steps), ...)]

@@ -22,11 +22,10 @@ void sum_channels(const Call& call, const Reals& array, const Result& sums) {
               parts = ceil_div(size, part);
   std::vector<double> totals(channels * parts);
   Team(call.threads).run(channels * parts, [&](Index item, int) {
-    const char* const data = array.data + item / parts * array.strides[1];
     double total = 0;
     const Index start = item % parts * part;
-    runs.each_run(start, std::min(start + part, size), [&](Index first, Index count) {
-      total += sum_run(data + runs.offset(0, first), array.item, runs.stride(0), count);
+    runs.each_run(start, std::min(start + part, size), [&](const Traversal::Runs& of, Index count) {
+      total += sum_run({of[0].data + item / parts * array.strides[1], of[0].item, of[0].stride}, count);
     });
     totals[item] = total;
   });

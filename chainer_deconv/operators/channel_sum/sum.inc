@@ -1,11 +1,11 @@
 // Short sums in vectors of T, and their total in double.
 template <class T>
-double sum_run(const char* elements, int item, Index stride, Index count) {
+double sum_run(const Run& run, Index count) {
   double total = 0;
   T stage[staged];
   for (Index first = 0; first < count; first += staged) {
     const Index length = std::min(staged, count - first);
-    const T* const values = loaded(elements + first * stride, item, stride, length, stage);
+    const T* const values = loaded(run.from(first), length, stage);
     Vector<T> sums[2] = {};
     Index i = 0;
     for (; i + 2 * lanes<T> <= length; i += 2 * lanes<T>)

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from chainer_deconv.core.dtypes import Array, Dtype
-from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import Device, device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Specs
@@ -16,20 +17,28 @@ OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 class Problem(NamedTuple):
     title: str  # the formula's name
-    shape: Shape
-    dtypes: tuple[Dtype, ...]  # of the inputs; the first is also the result's
+    inputs: Specs
+    dtype: Dtype  # of the result
     device: Device
 
     @property
     def outputs(self) -> Specs:
-        return ((self.shape, self.dtypes[0]),)
+        shapes = {shape for shape, _ in self.inputs}
+        return ((np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop(), self.dtype),)
 
 
-def run(formula: str, *inputs: Array, scalar: float = 0.0) -> Array:
-    """The inputs, one or two, have one shape."""
-    dtypes = tuple([each.dtype for each in inputs])
-    problem = Problem(formula, inputs[0].shape, dtypes, device_of(inputs[0]))
-    return dispatch.run(OPERATOR, problem, inputs, (scalar,))[0]
+def run(
+    formula: str,
+    a: Array,
+    b: Array = None,
+    c: Array = None,
+    scalar: float = 0.0,
+    dtype: Dtype | None = None,
+) -> Array:
+    """On the CPU, the inputs are broadcast. The result has the dtype of `a` unless one is given."""
+    specs = tuple([(each.shape, each.dtype) for each in (a, b, c) if each is not None])
+    problem = Problem(formula, specs, a.dtype if dtype is None else dtype, device_of(a))
+    return dispatch.run(OPERATOR, problem, (a, b, c), (scalar,))[0]
 
 
 @functools.cache

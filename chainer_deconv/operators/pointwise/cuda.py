@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from chainer_deconv.core.dtypes import sum_dtype
+from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
@@ -25,17 +26,18 @@ def source(formula: str, inputs: int, item_bytes: int) -> Source:
 
 
 def _plan(problem: Problem) -> Plan:
-    device, dtype = cast(Gpu, problem.device), np.result_type(*problem.dtypes)
-    count, code = (
-        math.prod(problem.shape),
-        source(problem.title, len(problem.dtypes), dtype.itemsize),
-    )
+    shapes, dtypes = zip(*problem.inputs, strict=True)
+    if len(set(shapes)) > 1:
+        raise Refusal("it does not broadcast")
+    device, dtype = cast(Gpu, problem.device), np.result_type(*dtypes)
+    count, code = math.prod(shapes[0]), source(problem.title, len(shapes), dtype.itemsize)
     blocks = packets.blocks(count // packets.width(dtype.itemsize))
     launch = device.launcher(code, Launch("apply", blocks, packets.THREADS))
     size, scalar_dtype = by_value(count, "i8"), sum_dtype(dtype)
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        scalar = by_value(scalars[0], scalar_dtype)
-        launch((inputs[0].data, inputs[-1].data, outputs[0].data, size, scalar))
+        a, b, c, *_ = [each.data for each in inputs] * 3  # The kernel reads only those that exist.
+        launch((a, b, c, outputs[0].data, size, by_value(scalars[0], scalar_dtype)))
 
-    return device.on_any_arrays(run, dtype)
+    plan = device.on_any_arrays(run, dtype)
+    return lambda inputs, outputs, scalars: plan(inputs[: len(shapes)], outputs, scalars)

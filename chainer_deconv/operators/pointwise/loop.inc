@@ -2,13 +2,13 @@
 
 constexpr bool IS_GPU = false;
 
-#define FORMULA(name, result)                                             \
-  struct name {                                                           \
-    template <class V, class T>                                           \
-    static INLINE V of(V a, [[maybe_unused]] V b, [[maybe_unused]] T p) { \
-      [[maybe_unused]] const V zero{};                                    \
-      return result;                                                      \
-    }                                                                     \
+#define FORMULA(name, result)                                                                   \
+  struct name {                                                                                 \
+    template <class V, class T>                                                                 \
+    static INLINE V of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c, [[maybe_unused]] T p) { \
+      [[maybe_unused]] const V zero{};                                                          \
+      return result;                                                                            \
+    }                                                                                           \
   };
 namespace formulas {
 #include "formulas.h"
@@ -16,26 +16,33 @@ namespace formulas {
 #undef FORMULA
 
 template <class T, class Formula>
-void apply_to_run(const Run& a, const Run& b, const Run& result, Index count, T p) {
-  T stages[3][staged];
-  const bool in_place = is_plain<T>(result.item, result.stride);
-  for (Index first = 0; first < count; first += staged) {
-    const Index length = std::min(staged, count - first), whole = length / lanes<T> * lanes<T>;
-    const T* const left = loaded(a.at(first), a.item, a.stride, length, stages[0]);
-    const T* const right = b.data ? loaded(b.at(first), b.item, b.stride, length, stages[1]) : left;
-    T* const to = in_place ? reinterpret_cast<T*>(result.at(first)) : stages[2];
-    for (Index i = 0; i < whole; i += lanes<T>)
-      put(to + i, Formula::of(get(left + i), get(right + i), p));
-    if (const Index rest = length - whole)
-      put_first(to + whole, rest,
-                Formula::of(get_first(left + whole, rest), get_first(right + whole, rest), p));
-    if (!in_place) store(to, length, result.at(first), result.item, result.stride);
-  }
+void on_packed(const T* a, const T* b, const T* c, T* result, Index count, T p) {
+  for (Index i = 0, left; (left = count - i) > 0; i += lanes<T>)
+    put_up_to(
+        result + i, left,
+        Formula::of(get_up_to(a + i, left), get_up_to(b + i, left), get_up_to(c + i, left), p));
 }
 
-#define FORMULA(name, result) apply_to_run<T, formulas::name>,
+#define FORMULA(name, result) on_packed<T, formulas::name>,
 template <class T>
-constexpr Loop<T> loops[] = {
+constexpr void (*loops[])(const T*, const T*, const T*, T*, Index, T) = {
 #include "formulas.h"
 };
 #undef FORMULA
+
+// The runs are the result's and the inputs'.
+template <class T>
+void apply_to_run(Index formula, const Traversal::Runs& runs, Index count, T p) {
+  T stages[4][staged], *at[4];
+  for (Index first = 0; first < count; first += staged) {
+    const Index length = std::min(staged, count - first);
+    at[0] = writable(runs[0].from(first), stages[0]);
+    UNROLLED(j, 3) {
+      const Run& input = runs[j + 1];
+      if (!input.data) at[j + 1] = at[j];
+      else if (input.stride || !first) at[j + 1] = loaded(input.from(first), length, stages[j + 1]);
+    }
+    loops<T>[formula](at[1], at[2], at[3], at[0], length, p);
+    stored(runs[0].from(first), length, at[0]);
+  }
+}

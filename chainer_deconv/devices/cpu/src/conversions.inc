@@ -70,6 +70,10 @@ INLINE void convert(const void* from, Index from_step, void* to, Index to_step, 
     To* __restrict target = static_cast<To*>(to);
     for (Index i = convert_vectors(source, target, count); i < count; ++i)
       target[i] = Number(source[i]);
+  } else if (from_step == 0 && to_step == sizeof(To)) {
+    To value;
+    value = Number(*static_cast<const From*>(from));
+    for (Index i = 0; i < count; ++i) static_cast<To*>(to)[i] = value;
   } else {
     for (Index i = 0; i < count; ++i)
       *reinterpret_cast<To*>(static_cast<char*>(to) + i * to_step) =
@@ -96,10 +100,36 @@ INLINE bool is_plain(int item, Index stride) {
   return item == sizeof(T) && stride == sizeof(T);
 }
 
+template <class T>
+INLINE bool is_plain(const Run& run) {
+  return is_plain<T>(run.item, run.stride);
+}
+
 // The elements themselves if they are packed and of type T, or else a copy in `stage`.
 template <class T>
-INLINE const T* loaded(const char* elements, int item, Index stride, Index count, T* stage) {
-  if (is_plain<T>(item, stride)) return reinterpret_cast<const T*>(elements);
-  load(elements, item, stride, count, stage);
+INLINE T* loaded(const Run& run, Index count, T* stage) {
+  if (is_plain<T>(run)) return reinterpret_cast<T*>(run.data);
+  load(run.data, run.item, run.stride, count, stage);
   return stage;
+}
+
+// Where to write a run's elements. Call `stored` afterwards.
+template <class T>
+INLINE T* writable(const Run& run, T* stage) {
+  return is_plain<T>(run) ? reinterpret_cast<T*>(run.data) : stage;
+}
+
+template <class T>
+INLINE void stored(const Run& run, Index count, const T* written) {
+  if (!is_plain<T>(run)) store(written, count, run.data, run.item, run.stride);
+}
+
+template <class T>
+void copy_run(const Run& from, const Run& to, Index count) {
+  if (is_plain<T>(to)) return load(from.data, from.item, from.stride, count, writable<T>(to, {}));
+  T stage[staged];
+  for (Index first = 0; first < count; first += staged) {
+    const Index length = std::min(staged, count - first);
+    stored(to.from(first), length, loaded(from.from(first), length, stage));
+  }
 }

@@ -1,4 +1,4 @@
-// Copy an array into one of another float type. Both may have any strides.
+// Copy an array into another, with broadcasting. Both may have any float type and any strides.
 
 #include "binding.hpp"
 #include "team.hpp"
@@ -8,17 +8,10 @@
 namespace {
 
 void copy(const Call& call, const Reals& source, const Result& target) {
-  require(source.item + target.item == 6, "one array must be float16, and the other float32");
-  const auto load = AT_LEVEL(call.level, load<float>);
-  const auto store = AT_LEVEL(call.level, store<float>);
-  const Traversal runs({&source, &target});
-  runs.each_run(call.threads, [&](Index first, Index length) {
-    float stage[1024];
-    for (Index i = first, count; i < first + length; i += count) {
-      count = std::min<Index>(std::size(stage), first + length - i);
-      load(source.data + runs.offset(0, i), source.item, runs.stride(0), count, stage);
-      store(stage, count, target.data + runs.offset(1, i), target.item, runs.stride(1));
-    }
+  const auto copy_run = any_is_double({&source, &target}) ? AT_LEVEL(call.level, copy_run<double>)
+                                                          : AT_LEVEL(call.level, copy_run<float>);
+  Traversal({&target, &source}).each_run(call.threads, [&](const auto& runs, Index count) {
+    copy_run(runs[1], runs[0], count);
   });
 }
 

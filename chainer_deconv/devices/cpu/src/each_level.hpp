@@ -11,8 +11,8 @@
 #include <arm_neon.h>
 #endif
 
-#include "index.hpp"
 #include "levels.hpp"
+#include "view.hpp"
 
 #define PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

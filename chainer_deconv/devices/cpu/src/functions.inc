@@ -25,9 +25,38 @@ INLINE T maximum_of_lanes(Vector<T> value) {
   return fold_blocks<true, lanes<T> / 2>(value)[0];
 }
 
-// Within two units in the last place, subnormal results included.
-template <class V, class T = std::decay_t<decltype(V{}[0])>>
-INLINE V exp(V x) {
+template <class V>
+using Element = std::decay_t<decltype(V{}[0])>;
+
+template <class V>
+INLINE V sqrt(V x) {
+  [[maybe_unused]] constexpr bool is_double = sizeof(Element<V>) == 8;
+#if AVX == 512
+  if constexpr (is_double) return _mm512_maskz_sqrt_pd(-1, x);
+  else return _mm512_maskz_sqrt_ps(-1, x);
+#elif AVX == 2
+  if constexpr (is_double) return _mm256_sqrt_pd(x);
+  else return _mm256_sqrt_ps(x);
+#elif defined(__x86_64__)
+  if constexpr (is_double) return _mm_sqrt_pd(x);
+  else return _mm_sqrt_ps(x);
+#elif defined(__aarch64__)
+  if constexpr (is_double) return vsqrtq_f64(x);
+  else return vsqrtq_f32(x);
+#else
+  UNROLLED(i, lanes<Element<V>>) x[i] = __builtin_sqrt(x[i]);
+  return x;
+#endif
+}
+
+// exp(x) is (1 + fraction) * low * high. The power of two has two factors, as it may overflow.
+template <class V>
+struct Exponential {
+  V fraction, low, high;
+};
+
+template <class V, class T = Element<V>>
+INLINE Exponential<V> split_exponential(V x) {
   using Bits = decltype(x < x);
   constexpr bool is_double = sizeof(T) == 8;
   constexpr int digits = std::numeric_limits<T>::digits - 1;
@@ -41,9 +70,31 @@ INLINE V exp(V x) {
   constexpr double log2_low = is_double ? 0x1.a39ef35793c76p-33 : 0x1.7f7d1cf79abcap-20;
   const V r = x - n * T(log2_high) - n * T(log2_low);
   constexpr int terms = is_double ? 13 : 7;
-  V sum = broadcast<T>(1);
-  UNROLLED(i, terms) sum = 1 + sum * (r * T(1.0 / (terms - i)));
-  // 2^n in two factors, since it may not be a number itself.
+  V sum{};
+  T factor = 1;
+  UNROLLED(i, terms) factor /= i + 1;
+  UNROLLED(i, terms - 1) sum = sum * r + factor, factor *= terms - i;
   const Bits power = x == x ? Bits(shifted) - Bits(shifter) : Bits{}, half = power >> 1;
-  return sum * V((half + bias) << digits) * V((power - half + bias) << digits);
+  return {r + r * r * sum, V((half + bias) << digits), V((power - half + bias) << digits)};
+}
+
+// Within two units in the last place, subnormal results included.
+template <class V>
+INLINE V exp(V x) {
+  const auto [fraction, low, high] = split_exponential(x);
+  return (1 + fraction) * low * high;
+}
+
+// For x up to 0.
+template <class V, class T = Element<V>>
+INLINE V expm1(V x) {
+  const V least = broadcast<T>(-40);  // The result is -1 by then, and subnormal numbers are slow.
+  const auto [fraction, low, high] = split_exponential(x < least ? least : x);
+  return low * high * fraction + (low * high - 1);
+}
+
+template <class V>
+INLINE V tanh(V x) {
+  const V drop = expm1(x < 0 ? x + x : -x - x), size = drop / (drop + 2);
+  return x > 0 ? -size : size;
 }

@@ -13,7 +13,7 @@ namespace {
 
 struct PythonError {};  // one that is already set
 
-constexpr int most_axes = 32, most_nesting = 4;
+constexpr int most_nesting = 4;
 constexpr Index largest = Index(1) << 60;
 
 // Reads arguments, and holds their buffers for as long as it lives.
@@ -63,7 +63,7 @@ class Reader {
   View view(PyObject* object) {
     Py_buffer& buffer = buffers_.emplace_back();
     if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO) != 0) throw PythonError();
-    require(buffer.len > 0 && buffer.ndim <= most_axes,
+    require(buffer.len > 0 && buffer.ndim <= most_view_axes,
             "arrays must not be empty, or have too many axes");
     View found{static_cast<char*>(buffer.buf),
                kind_of(buffer.format),

@@ -53,9 +53,29 @@ INLINE void put_first(T* to, Index count, Vector<T> value) {
 #endif
 }
 
+// For loops that are bound by memory: a whole vector, or the `count` elements that are left.
+template <class T>
+INLINE Vector<T> get_up_to(const T* from, Index count) {
+  return count >= lanes<T> ? get(from) : get_first(from, count);
+}
+
+template <class T>
+INLINE void put_up_to(T* to, Index count, Vector<T> value) {
+  count >= lanes<T> ? put(to, value) : put_first(to, count, value);
+}
+
 template <class T>
 INLINE Vector<T> broadcast(T value) {
   return value - Vector<T>{};
+}
+
+// The other lanes become zero.
+template <class V>
+INLINE V keep_first(V value, Index count) {
+  constexpr int width = sizeof value / sizeof value[0];
+  decltype(value < value) numbers{};
+  UNROLLED(i, width) numbers[i] = i;
+  return numbers < int(std::min<Index>(count, width)) ? value : V{};
 }
 
 template <class To, class From>

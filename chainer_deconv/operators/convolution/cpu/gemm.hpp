@@ -267,7 +267,7 @@ class Gemm {
           reinterpret_cast<T*>(job_.W + job_.filter_bytes(group, channels.first, 0)) + taps.first,
           channels.count, taps.count, taps_);
     Block& W = own.W.shape(channels.count, taps.count, kernels_.lanes);
-    const Run run{taps.first * job_.W_item, 0, taps.count};
+    const RowRun run{taps.first * job_.W_item, 0, taps.count};
     kernels_.get_rows({job_.W + job_.filter_bytes(group, channels.first, 0), job_.W_item,
                        job_.W_item, taps_ * job_.W_item, &run, 1, W.data(), W.pitch, W.rows,
                        taps.count, false});

@@ -71,7 +71,7 @@ struct Phases {
 };
 
 // Elements of an array, `bytes` from a row's start, that are consecutive columns of a matrix.
-struct Run {
+struct RowRun {
   Index bytes, column, count;
 };
 
@@ -81,7 +81,7 @@ struct Rows {
   char* elements;
   int item;
   Index stride, row_stride;
-  const Run* runs;
+  const RowRun* runs;
   Index run_count;
   T* matrix;
   Index pitch, rows, columns;

@@ -26,7 +26,7 @@ INLINE void get_rows_with(const Rows<T> p) {
     // A run's last vector writes zeros past its end, before the next run is written.
     for (Index i = p.has_gaps ? 0 : (p.columns - 1) / n * n; i < p.columns; i += n)
       put(matrix + i, Vector<T>{});
-    for (const Run* run = p.runs; run < p.runs + p.run_count; ++run) {
+    for (const RowRun* run = p.runs; run < p.runs + p.run_count; ++run) {
       const T* from = reinterpret_cast<const T*>(elements + run->bytes);
       T* to = matrix + run->column;
       Index count = run->count;
@@ -54,7 +54,7 @@ template <class T>
 void put_rows(const Rows<T>& given) {
   const Rows<T> p = given;
   for (Index row = 0; row < p.rows; ++row)
-    for (const Run* run = p.runs; run < p.runs + p.run_count; ++run) {
+    for (const RowRun* run = p.runs; run < p.runs + p.run_count; ++run) {
       const T* from = p.matrix + row * p.pitch + run->column;
       char* const elements = p.elements + row * p.row_stride + run->bytes;
       if (!is_plain<T>(p.item, p.stride)) {
@@ -76,7 +76,7 @@ void add_rows(const Rows<T>& given) {
   const Rows<T> p = given;
   const Index step = p.stride / Index(sizeof(T));
   // Neighbouring runs overlap, and a load would wait for the last run's store.
-  for (const Run* run = p.runs; run < p.runs + p.run_count; ++run)
+  for (const RowRun* run = p.runs; run < p.runs + p.run_count; ++run)
     for (Index row = 0, count = run->count; row < p.rows; ++row) {
       const T* const from = p.matrix + row * p.pitch + run->column;
       T* const to = reinterpret_cast<T*>(p.elements + row * p.row_stride + run->bytes);

@@ -103,7 +103,7 @@ class Unfolding {
       if (first >= stop) continue;
       const Index bytes = wrapping(wrapping(segment.bytes, own_bytes, 1), first, stride);
       moved += stop - first;
-      if (Run* before = runs_.empty() ? nullptr : &runs_.back();
+      if (RowRun* before = runs_.empty() ? nullptr : &runs_.back();
           before && before->column + before->count == segment.column + first &&
           before->bytes + before->count * stride == bytes)
         before->count += stop - first;
@@ -123,6 +123,6 @@ class Unfolding {
   }
 
   std::vector<Segment> segments_;
-  std::vector<Run> runs_;
+  std::vector<RowRun> runs_;
   Indices at_, terms_;
 };

@@ -1,0 +1,200 @@
+"""Pooling, its inverses and resizing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from chainer.functions.array.resize_images import ResizeImages, ResizeImagesGrad
+from chainer.functions.pooling.average_pooling_2d import AveragePooling2D, AveragePooling2DGrad
+from chainer.functions.pooling.average_pooling_nd import AveragePoolingND, AveragePoolingNDGrad
+from chainer.functions.pooling.max_pooling_nd import MaxPoolingND, MaxPoolingNDGrad
+from chainer.functions.pooling.unpooling_2d import Unpooling2D, Unpooling2DGrad
+from chainer.functions.pooling.unpooling_nd import UnpoolingND, UnpoolingNDGrad
+from chainer.functions.pooling.upsampling_2d import Upsampling2D, Upsampling2DGrad
+from chainer.utils.conv import get_conv_outsize, get_deconv_outsize
+
+from chainer_deconv.core.arguments import per_axis
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.operators import resampling
+from chainer_deconv.operators.resampling.taps import Interpolation, Windows
+from chainer_deconv.patching.table import (
+    ANYWHERE,
+    ON_CPU,
+    Row,
+    declining,
+    require,
+    require_host_floats,
+    require_size,
+)
+
+Arrays = Sequence[Array]
+_WHOLE = int, np.integer
+
+
+def _steps(node: Any) -> list[tuple[int, int, int]]:
+    """Each axis's kernel, stride and pad."""
+    if hasattr(node, "kh"):
+        steps = [(node.kh, node.sy, node.ph), (node.kw, node.sx, node.pw)]
+    else:
+        steps = list(zip(node.ksize, node.stride, node.pad, strict=True))
+    for k, s, p in steps:
+        is_whole = isinstance(k, _WHOLE) and isinstance(s, _WHOLE) and isinstance(p, _WHOLE)
+        require(is_whole and k > p >= 0 and s > 0, "its kernel, stride or pad is unusual")
+    return [(int(k), int(s), int(p)) for k, s, p in steps]
+
+
+def _windows(node: Any, fine: Sequence[int], weight: str) -> tuple[Windows, ...]:
+    steps, cover_all = _steps(node), getattr(node, "cover_all", False) and "mean" not in weight
+    require(len(fine) == len(steps), "it does not fit the array's axes")
+    lines = tuple(
+        Windows(size, get_conv_outsize(size, *step, cover_all), *step, weight)
+        for size, step in zip(fine, steps, strict=True)
+    )
+    require(min(line.outsize for line in lines) > 0, "its kernel is larger than the array")
+    require(math.prod(step[0] for step in steps) < 1 << 24, "its kernel is huge")
+    return lines
+
+
+def _unpooling_windows(node: Any, x: Array, given: Sequence[Any] | None) -> tuple[Windows, ...]:
+    sizes = [
+        get_deconv_outsize(size, *step, node.cover_all) if outsize is None else outsize
+        for size, step, outsize in zip(
+            x.shape[2:], _steps(node), given or [None] * x.ndim, strict=False
+        )
+    ]
+    lines = _windows(node, per_axis("outsize", sizes, len(sizes), least=1), "one")
+    require(tuple(line.outsize for line in lines) == x.shape[2:], "its outsize does not fit")
+    return lines
+
+
+def _input(inputs: Arrays) -> Array:
+    require_host_floats(*inputs)
+    return inputs[0]
+
+
+def _indices(node: Any) -> Array:
+    require(type(node.indexes) is np.ndarray, "its indices are not a NumPy array")
+    return node.indexes
+
+
+@declining
+def _max_pooling(node: Any, inputs: Arrays) -> Arrays:
+    x = _input(inputs)
+    y, node.indexes = resampling.maxima(x, _windows(node, x.shape[2:], "number"))
+    node._in_shape, node._in_dtype = x.shape, x.dtype
+    return (y,)
+
+
+@declining
+def _max_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
+    lines = _windows(node.func, node.func._in_shape[2:], "one")
+    return (resampling.at_taps(_input(inputs), _indices(node.func), lines, transposed=True),)
+
+
+def _mean(node: Any) -> str:
+    return "inner mean" if getattr(node, "pad_value", 0) is None else "mean"
+
+
+@declining
+def _average_pooling(node: Any, inputs: Arrays) -> Arrays:
+    x = _input(inputs)
+    y = resampling.weighted_sums(x, _windows(node, x.shape[2:], _mean(node)))
+    node._in_shape, node._in_dtype = x.shape, x.dtype
+    if isinstance(node, AveragePoolingND):  # Chainer's backward pass needs this.
+        is_inner = node.pad_value is None
+        node.width = node._get_pooling_width(np, x.shape[2:], x.dtype) if is_inner else None
+    return (y,)
+
+
+@declining
+def _average_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
+    pooling = getattr(node, "func", node)
+    gy = _input(inputs)
+    lines = _windows(pooling, pooling._in_shape[2:], _mean(pooling))
+    return (resampling.weighted_sums(gy, lines, transposed=True),)
+
+
+def _require_tiles(node: Any, x: Array) -> None:
+    require_size(x.size, 1 << 10)
+    # Where it can, Chainer takes a short cut that treats a pad differently.
+    require(node.ph == node.pw == 0, "it is padded")
+
+
+@declining
+def _unpooling_2d(node: Any, inputs: Arrays) -> Arrays:
+    _require_tiles(node, x := _input(inputs))
+    lines = _unpooling_windows(node, x, (node.outh, node.outw))
+    y = resampling.weighted_sums(x, lines, transposed=True)
+    node.outh, node.outw = y.shape[2:]
+    return (y,)
+
+
+@declining
+def _unpooling_nd(node: Any, inputs: Arrays) -> Arrays:
+    x = _input(inputs)
+    y = resampling.weighted_sums(x, _unpooling_windows(node, x, node.outs), transposed=True)
+    node.outs = y.shape[2:]
+    node.retain_inputs(())
+    return (y,)
+
+
+@declining
+def _unpooling_gradient(node: Any, inputs: Arrays) -> Arrays:
+    gy = _input(inputs)
+    if isinstance(node, Unpooling2DGrad):
+        _require_tiles(node, gy)
+    return (resampling.weighted_sums(gy, _windows(node, gy.shape[2:], "one")),)
+
+
+@declining
+def _upsampling(node: Any, inputs: Arrays) -> Arrays:
+    x = _input(inputs)
+    lines = _unpooling_windows(node, x, (node.outh, node.outw))
+    y = resampling.at_taps(x, _indices(node), lines, transposed=True)
+    node._in_dtype, (node.outh, node.outw) = x.dtype, y.shape[2:]
+    return (y,)
+
+
+@declining
+def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
+    gy = _input(inputs)
+    return (resampling.at_taps(gy, _indices(node), _windows(node, gy.shape[2:], "one")),)
+
+
+def _interpolations(node: Any, shape: Shape) -> tuple[Interpolation, ...]:
+    require(len(shape) == 4, "its array is not an image")
+    outsize = per_axis("output_shape", (node.out_H, node.out_W), 2, least=1)
+    options = node.mode == "nearest", bool(node.align_corners)
+    return tuple(Interpolation(*pair, *options) for pair in zip(shape[2:], outsize, strict=True))
+
+
+@declining
+def _resize(node: Any, inputs: Arrays) -> Arrays:
+    x = _input(inputs)
+    return (resampling.weighted_sums(x, _interpolations(node, x.shape)),)
+
+
+@declining
+def _resize_gradient(node: Any, inputs: Arrays) -> Arrays:
+    lines = _interpolations(node, node.input_shape)
+    return (resampling.weighted_sums(_input(inputs), lines, transposed=True),)
+
+
+ROWS = [
+    Row(MaxPoolingND, ON_CPU, _max_pooling),
+    Row(MaxPoolingNDGrad, ON_CPU, _max_pooling_gradient),
+    Row(AveragePooling2D, ON_CPU, _average_pooling),
+    Row(AveragePooling2DGrad, ON_CPU, _average_pooling_gradient),
+    Row(AveragePoolingND, ON_CPU, _average_pooling),
+    Row(AveragePoolingNDGrad, ON_CPU, _average_pooling_gradient),
+    Row(Unpooling2D, ANYWHERE, _unpooling_2d),
+    Row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
+    Row(UnpoolingND, ANYWHERE, _unpooling_nd),
+    Row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
+    Row(Upsampling2D, ON_CPU, _upsampling),
+    Row(Upsampling2DGrad, ON_CPU, _upsampling_gradient),
+    Row(ResizeImages, ANYWHERE, _resize),
+    Row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
+]

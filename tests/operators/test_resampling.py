@@ -1,0 +1,98 @@
+"""The kernels of pooling and resizing, against loops over the taps in float64."""
+
+import itertools
+
+import numpy as np
+import pytest
+from reference import assert_close, scattered
+
+from chainer_deconv.operators import resampling
+from chainer_deconv.operators.resampling.taps import Interpolation, Windows
+
+pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
+
+
+def draw(seed, weight):
+    random, ndim = np.random.default_rng(seed), seed // 3 % 4 + 1
+    lines = []
+    for axis in range(ndim):
+        kernel, stride = map(int, random.integers(1, 5, 2))
+        most = 700 if axis == ndim - 1 and ndim < 3 else 7
+        size, pad = int(random.integers(kernel, most)), int(random.integers(kernel))
+        outsize = (size + 2 * pad - kernel) // stride + 1
+        lines.append(Windows(size, outsize, kernel, stride, pad, weight))
+    planes, both = tuple(random.integers(1, 5, 2)), [*zip(*lines, strict=True)][:2]
+    x, gy = (scattered(random, planes + sizes, "efd"[seed % 3]) for sizes in both)
+    return x, gy, tuple(lines)
+
+
+def padded_taps(x, lines, fill):
+    """The padded array, its inner part, and a view of it for each tap."""
+    padded = np.pad(
+        x.astype(float), [(0, 0)] * 2 + [(i.pad,) * 2 for i in lines], constant_values=fill
+    )
+    views = [
+        padded[
+            (
+                ...,
+                *(
+                    slice(t, t + (i.outsize - 1) * i.stride + 1, i.stride)
+                    for t, i in zip(tap, lines, strict=True)
+                ),
+            )
+        ]
+        for tap in itertools.product(*(range(line.kernel) for line in lines))
+    ]
+    return padded[(..., *(slice(i.pad, i.pad + i.size) for i in lines))], views
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_sums(backend, level, seed):
+    weight = ["one", "mean", "inner mean"][seed // 2 % 3]
+    x, gy, lines = draw(seed, weight)
+    counts = sum(padded_taps(np.ones_like(x), lines, weight == "mean")[1])
+    counts = 1 if weight == "one" else counts
+    assert_close(resampling.weighted_sums(x, lines), sum(padded_taps(x, lines, 0)[1]) / counts)
+    gx, views = padded_taps(np.zeros_like(x), lines, 0)
+    for view in views:
+        view += gy.astype(float) / counts
+    assert_close(resampling.weighted_sums(gy, lines, transposed=True), gx)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_maxima_with_ties_and_odd_values(backend, level, seed):
+    x, gy, lines = draw(seed, "number")
+    x[...] = np.select([x < -0.7, x > 2.2, x > 2], [-np.inf, np.nan, np.inf], x.round())
+    stacked = np.stack(padded_taps(x, lines, -np.inf)[1])
+    y, taps = resampling.maxima(x, lines)
+    np.testing.assert_array_equal(y, stacked.max(0))
+    np.testing.assert_array_equal(taps, stacked.argmax(0))
+    picked = np.take_along_axis(np.stack(padded_taps(x, lines, 0)[1]), taps[None], 0)[0]
+    np.testing.assert_array_equal(resampling.at_taps(x, taps.astype("i2"), lines), picked)
+    gx, views = padded_taps(np.zeros_like(x), lines, 0)
+    for number, view in enumerate(views):
+        view += gy * (taps == number)
+    assert_close(resampling.at_taps(gy, taps, lines, transposed=True), gx)
+
+
+@pytest.mark.parametrize(("size", "outsize"), [(1, 9), (9, 1), (7, 700), (700, 33), (300, 301)])
+def test_interpolation(backend, level, size, outsize):
+    x, gy = (np.random.default_rng(0).standard_normal((3, 7, n), "f") for n in (size, outsize))
+    places = np.linspace(0, size - 1, outsize)
+    matrix = np.array([np.interp(places, range(size), row) for row in np.eye(size)])
+    lines = (Interpolation(size, outsize, False, True),)
+    assert_close(resampling.weighted_sums(x, lines), x @ matrix)
+    assert_close(resampling.weighted_sums(gy, lines, transposed=True), gy @ matrix.T)
+
+
+def test_a_long_window_keeps_its_digits(backend):
+    x, lines = np.full((1, 1, 10**6), 0.1, "f"), (Windows(10**6, 1, 10**6, 1, 0, "mean"),)
+    assert resampling.weighted_sums(x, lines).item() == pytest.approx(0.1, rel=1e-6)
+
+
+@pytest.mark.parametrize("tap", [-1, 2])
+def test_a_tap_outside_its_window_is_refused(backend, tap):
+    with pytest.raises(ValueError, match="outside its window"):
+        resampling.at_taps(
+            np.ones((1, 1, 2)), np.array([[[tap]]]), (Windows(2, 1, 2, 2, 0, "one"),)
+        )

@@ -1,0 +1,58 @@
+"""The kernels that work in place, against their definitions in float64."""
+
+import numpy as np
+import pytest
+from reference import assert_close, scattered
+
+from chainer_deconv.operators import copying, update
+
+pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
+
+
+def adam(p, g, m, v, *largest):
+    m, v = 0.9 * m + 0.1 * g, 0.8 * v + 0.2 * g**2
+    largest = [np.maximum(each, v) for each in largest]
+    step = np.clip(0.5 / (np.sqrt([v, *largest][-1]) + 0.01), 0.3, 0.6)
+    return 0.99 * p - 2 * step * m, m, v, *largest
+
+
+def rmsprop(divisor):
+    return lambda p, g, ms: (p - 0.1 * g / divisor(new := 0.7 * ms + 0.3 * g**2), new)
+
+
+ADAM = 0.1, 0.2, 0.5, 0.01, 0.3, 0.6, 0.99, 2.0
+# The number of states, the hyperparameters, and the new parameter and states.
+RULES = {
+    "sgd": (0, (0.1,), lambda p, g: [p - 0.1 * g]),
+    "momentum_sgd": (1, (0.1, 0.9), lambda p, g, v: (p + 0.9 * v - 0.1 * g, 0.9 * v - 0.1 * g)),
+    "rmsprop": (1, (0.1, 0.7, 0.3, 0.5), rmsprop(lambda ms: np.sqrt(ms) + 0.5)),
+    "rmsprop_with_eps_inside": (1, (0.1, 0.7, 0.3, 0.5), rmsprop(lambda ms: np.sqrt(ms + 0.5))),
+    "adam": (2, ADAM, adam),
+    "amsgrad": (3, ADAM, adam),
+}
+
+
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("rule", update.rules())
+def test_rules(backend, level, rule, dtype):
+    count, hyperparameters, formula = RULES[rule]
+    random = np.random.default_rng([ord(dtype), len(rule)])
+    p, g, *states = (scattered(random, (3, 7001), dtype) for _ in range(2 + count))
+    for state in states:
+        np.abs(state, out=state)
+    wanted = formula(p.astype(float), g.astype(float) / 4, *(s.astype(float) for s in states))
+    update.run(rule, p, g, states, hyperparameters, 0.25, copy := np.empty(p.shape, "e"))
+    for pair in *zip((p, *states), wanted, strict=True), (copy, wanted[0]):
+        assert_close(*pair)
+
+
+@pytest.mark.parametrize("seed", range(27))
+def test_copies_broadcast_and_convert(backend, level, seed):
+    random = np.random.default_rng(seed)
+    shape = random.choice([1, 2, 3, 50], seed % 5)
+    target = scattered(random, shape, "efd"[seed % 3])
+    kept = np.where(random.random(len(shape)) < 0.7, shape, 1)[seed % 2 :]
+    source = scattered(random, kept, "efd"[seed // 3 % 3])
+    source[...] = source.astype("f")  # Then rounding twice is rounding once.
+    copying.assign(target, source)
+    np.testing.assert_array_equal(target, np.broadcast_to(source.astype(target.dtype), shape))
