@@ -118,6 +118,7 @@ class Machine:
             return own + torch.cuda.max_memory_allocated() - before
         if platform.libc_ver()[0] != "glibc" or not os.access("/proc/self/clear_refs", os.W_OK):
             return math.nan
+        devices.CPU.pool.release()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
         before = _resident("VmRSS")

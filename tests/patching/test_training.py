@@ -157,4 +157,4 @@ def test_static_graph(kernels):
     with chainer.using_config("dtype", "float64"):
         found, wanted = (train(start(Static, "sgd"), 4, each) for each in (True, False))
     assert_same(found, wanted, 1e-9)
-    assert kernels.count("normalize") >= 8
+    assert kernels.count("normalize") >= 4

@@ -11,7 +11,7 @@ from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices.base import Device
-from chainer_deconv.devices.cpu import native
+from chainer_deconv.devices.cpu import memory, native
 
 _HALF_AND_SINGLE = {np.dtype("float16"), np.dtype("float32")}
 
@@ -29,6 +29,7 @@ class Cpu(Device):
             self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         except (AttributeError, ValueError, OSError):
             self.memory_bytes = sys.maxsize
+        self.pool = memory.Pool(limit=min(self.memory_bytes // 8, 4 << 30))
 
     def settings(self) -> settings.Settings:
         if (forced := settings.backend()) == "opencl":
@@ -54,7 +55,7 @@ class Cpu(Device):
         # The system may promise memory that it does not have, and kill the process when it is used.
         if size > self.memory_bytes:
             raise MemoryError
-        return np.empty(shape, dtype)
+        return self.pool.empty(size, shape, dtype)
 
 
 CPU = Cpu()
