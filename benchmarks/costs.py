@@ -59,7 +59,7 @@ def seconds(candidate: Candidate, problem: Problem, wait: Any) -> float:
 def on_cpu(case: str, geometry: Geometry, which: Pass) -> list[Timing]:
     problem, chosen = Problem(which, geometry, (np.dtype("f"),) * 3, CPU), settings.Settings()
     level = native.level(settings.simd_level())
-    schedules = [each for _, each in cpu.schedules(problem, level)]
+    schedules = [each.schedule for each in cpu.options(problem, level)]
     candidates = cpu.candidates(problem, chosen._replace(simd_level=level.name))
     return [
         Timing(case, each.name, seconds(candidate, problem, lambda: None), each.method, each.terms)

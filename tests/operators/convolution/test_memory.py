@@ -10,6 +10,7 @@ from reference import Layer
 
 import chainer_deconv
 from chainer_deconv import ops
+from chainer_deconv.devices import CPU
 
 LARGE = {
     "batch": Layer((32, 32), 4, 2, 1, batch=96, c_in=16, c_out=16),
@@ -31,6 +32,7 @@ def passes(layer, dtype):
 @pytest.mark.parametrize("name", LARGE)
 def test_numpy_workspace(name, dtype):
     for call, W in passes(LARGE[name], dtype):
+        CPU.pool.release()
         tracemalloc.start()
         try:
             with chainer_deconv.using_backend("numpy"):
@@ -51,6 +53,7 @@ def test_native_workspace(name, dtype, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "64")
     layer = LARGE.get(name, Layer((8, 8, 8), 4, 2, 1, batch=40, c_in=128, c_out=64))
     for call, W in passes(layer, dtype):
+        CPU.pool.release()
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
         before = resident("VmRSS:")
         with chainer_deconv.using_backend("native"):

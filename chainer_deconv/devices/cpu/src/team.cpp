@@ -26,11 +26,12 @@ struct Abandoned : std::exception {};  // by one member, since another has faile
 thread_local Polling* polling = nullptr;
 thread_local Pool* joined = nullptr;  // by this thread, as a helper or as the caller
 
-// A short wait keeps the core. A longer one offers it to other threads.
+// Now and then it offers the core to other threads. Doing so without a pause would slow the core's
+// other hardware thread, which may be running Python.
 void relax(int spins) {
-  if (spins > 200) return std::this_thread::yield();
+  if (spins > 200) std::this_thread::yield();
 #ifdef __x86_64__
-  __builtin_ia32_pause();
+  for (int i = 0; i < (spins > 200 ? 64 : 1); ++i) __builtin_ia32_pause();
 #endif
 }
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,16 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
+from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
 from chainer_deconv.operators.convolution.geometry import Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
+from chainer_deconv.operators.copying import assign
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
+
+_METHODS = direct, winograd, gemm
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
@@ -26,31 +31,43 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
     return [
-        Candidate(
-            f"{each.name} on {level.name}", functools.partial(_plan, problem, level, layer, each)
-        )
-        for layer, each in schedules(problem, level)
+        Candidate(f"{each.schedule.name} on {level.name}", functools.partial(each.build, level))
+        for each in options(problem, level)
     ]
 
 
-def schedules(
-    problem: Problem, level: native.Level, may_merge: bool = True
-) -> list[tuple[Normalized, Schedule]]:
+class Option(NamedTuple):
+    rewrite: Rewrite
+    layer: Normalized
+    schedule: Schedule
+
+    def build(self, level: native.Level) -> Plan:
+        return self.rewrite.adapt(_plan(self.rewrite.problem, level, self.layer, self.schedule))
+
+
+def options(problem: Problem, level: native.Level, may_merge: bool = True) -> list[Option]:
     """The likely fastest first. Leaving out idle taps takes a copy of W, which may not pay."""
-    layers, found = [normalized(problem.geometry, may_merge)], []
-    if layers[0].taps:
-        layers.append(normalized(problem.geometry, may_merge, may_crop=False))
-    for layer in layers:
-        task = problem.which, layer.geometry, Vectors.of(level, problem.sum_dtype.itemsize)
+    layer, plain = normalized(problem.geometry, may_merge), Rewrite(problem)
+    forms = [(plain, layer, _METHODS)]
+    if layer.taps:
+        whole = normalized(problem.geometry, may_merge, may_crop=False)
+        forms.append((plain._replace(suffix=", with idle taps"), whole, _METHODS))
+    for rewrite in rewrites(problem):
+        forms.append((rewrite, normalized(rewrite.problem.geometry, may_merge), _METHODS[1:2]))
+    found, item = [], problem.sum_dtype.itemsize
+    for rewrite, layer, methods in forms:
         sizes = [math.prod(layer.geometry.shape(role)) for role in Role]
-        terms = {"array": sum(sizes), "cropped": sizes[Role.W] if layer.taps else 0}
-        suffix = "" if layer is layers[0] else ", with idle taps"
-        found += [
-            (layer, each._replace(name=each.name + suffix, terms=each.terms | terms))
-            for method in (direct, winograd, gemm)
-            for each in method.schedules(*task)
-        ]
-    return sorted(found, key=lambda pair: pair[1].rank)
+        cropped = rewrite.filters_copied + (sizes[Role.W] if layer.taps else 0)
+        terms = {"array": sum(sizes) + rewrite.copied, "cropped": cropped}
+        task = rewrite.problem.which, layer.geometry, Vectors.of(level, item)
+        for each in (each for method in methods for each in method.schedules(*task)):
+            schedule = each._replace(
+                name=each.name + rewrite.suffix,
+                terms=each.terms | terms,
+                shared_bytes=each.shared_bytes + rewrite.copied * item,
+            )
+            found.append(Option(rewrite, layer, schedule))
+    return sorted(found, key=lambda option: option.schedule.rank)
 
 
 def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule) -> Plan:
@@ -71,17 +88,21 @@ def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Sc
 
     @functools.cache
     def unmerged() -> Plan:
-        return _plan(problem, level, *schedules(problem, level, may_merge=False)[0])
+        return options(problem, level, may_merge=False)[0].build(level)
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         arrays = [native.aligned(inputs[0]), native.aligned(inputs[1])]
         if layer.has_merged and not all(map(_may_reshape, arrays)):
             return unmerged()(inputs, outputs, scalars)
         out = result = outputs[0]
-        if place is not Role.W:
-            arrays[1] = np.ascontiguousarray(arrays[1][taps] if taps else arrays[1])
+        if place is not Role.W and taps:
+            W = arrays[1][taps]
+            copy_filters(cropped := CPU.empty(W.shape, W.dtype), W)
+            arrays[1] = cropped
+        elif place is not Role.W:
+            arrays[1] = np.ascontiguousarray(arrays[1])
         elif taps or out.dtype != dtype:  # The core converts the other arrays as it goes.
-            result = np.empty(out[taps].shape if taps else out.shape, dtype)
+            result = CPU.empty(out[taps].shape if taps else out.shape, dtype)
         arrays.insert(place, result)
         bias = native.aligned(np.ascontiguousarray(inputs[2], dtype)) if inputs[2:] else None
         bias = bias.repeat(repeats) if repeats > 1 and bias is not None else bias
@@ -97,10 +118,11 @@ def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Sc
             bias,
             float(scalars[0]),
         )
-        if result is not out:
-            if taps:
-                out.fill(0)
-            CPU.assign(out[taps] if taps else out, result)
+        if result is not out and taps:
+            assign(out, np.zeros((), out.dtype))
+            copy_filters(out[taps], result)
+        elif result is not out:
+            assign(out, result)
 
     return run
 

@@ -40,6 +40,7 @@ COSTS: dict[str, dict[str, float]] = {
         "weight": 1.38,
         "weight_transform": 0.153,
         "weight_point": 16.9,
+        "kept_point": 6.0,
         "strip": 12100.0,
         "guard": 0.293,
         "cropped": 9.91,

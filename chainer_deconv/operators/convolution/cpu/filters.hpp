@@ -150,10 +150,14 @@ class Filters {
         continue;
       }
       for (Index tap = 0; tap < job_.taps; ++tap) places[tap] = place(tap, 0, phases_[tap] + lane);
-      for (Index row = 0; row < count; ++row)
+      for (Index row = 0; row < count; ++row) {
+        if (row + 2 < count)
+          prefetch(W + job_.filter_bytes(block.group, first + row + 2, channel),
+                   channels * job_.taps * item);
         move_run({W + job_.filter_bytes(block.group, first + row, channel), int(item),
                   job_.taps * item, item, channels, job_.taps, panels + row * columns,
                   places.data()});
+      }
     }
   }
 

@@ -1,37 +1,73 @@
 // Move pixels between the users' arrays, of any float type and stride, and workspace layouts.
 
-// In all that follows, a run's last vector overlaps the one before instead of being partial.
+// One block of up to `lanes` pixels, whose channels are `stride` bytes apart.
+template <class T, bool is_whole>
+INLINE void block_to_lanes(const Lanes<T>& p, const char* pixels, Index stride, Index first,
+                           Index count) {
+  constexpr Index n = lanes<T>;
+  Vector<T> rows[n];
+  UNROLLED(j, n) {
+    const T* const from = reinterpret_cast<const T*>(pixels + j * stride);
+    rows[j] = is_whole ? get(from) : get_first(from, count);
+  }
+  if (p.peaks) {
+    Bits<T> peak = Bits<T>(get(p.peaks + first));
+    UNROLLED(j, n) peak = maximum(peak, magnitude<T>(rows[j]));
+    put(p.peaks + first, Vector<T>(peak));
+  }
+  transpose(rows);
+  UNROLLED(j, n)
+    if (is_whole || j < count) put(p.vectors + p.places[first + j], rows[j]);
+}
 
 template <class T>
 void to_lanes(const Lanes<T>& given) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
-  const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n && p.count >= n;
-  T stage[n][staged];
+  const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n;
+  T stage[n][staged + n];  // Rows a power of two apart would share cache sets.
   for (Index first = 0, count; first < p.count; first += count) {
     count = in_place ? p.count : std::min(staged, p.count - first);
     const char* pixels = in_place ? p.pixels : reinterpret_cast<const char*>(stage);
     const Index stride = in_place ? p.channel_stride : sizeof stage[0];
     for (Index channel = 0; channel < n && !in_place; ++channel) {
-      put(stage[channel], Vector<T>{});
       if (channel >= p.channels) __builtin_memset(stage[channel], 0, count * sizeof(T));
       else
         load(p.pixels + channel * p.channel_stride + first * p.pixel_stride, p.item, p.pixel_stride,
              count, stage[channel]);
     }
-    for (Index next = 0; next < count; next += n) {
-      const Index i = std::max<Index>(std::min(next, count - n), 0);
-      Vector<T> rows[n];
-      UNROLLED(j, n) rows[j] = get(reinterpret_cast<const T*>(pixels + j * stride) + i);
-      if (p.peaks) {
-        Bits<T> peak = Bits<T>(get(p.peaks + first + i));
-        UNROLLED(j, n) peak = maximum(peak, magnitude<T>(rows[j]));
-        put(p.peaks + first + i, Vector<T>(peak));
-      }
-      transpose(rows);
-      UNROLLED(j, n)
-        if (j < count) put(p.vectors + p.places[first + i + j], rows[j]);
+    Index i = 0;
+    for (; i + n <= count; i += n)
+      block_to_lanes<T, true>(p, pixels + i * sizeof(T), stride, first + i, n);
+    if (i < count) block_to_lanes<T, false>(p, pixels + i * sizeof(T), stride, first + i, count - i);
+  }
+}
+
+template <class T>
+struct Epilogue {
+  Vector<T> bias;
+  T slope;
+  bool accumulate;
+};
+
+template <class T, bool is_whole>
+INLINE void block_from_lanes(const Lanes<T>& p, const Epilogue<T>& epilogue, char* pixels,
+                             Index stride, Index first, Index count) {
+  constexpr Index n = lanes<T>;
+  Vector<T> rows[n];
+  UNROLLED(j, n)
+    rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + epilogue.bias;
+  if (epilogue.slope != 1)
+    UNROLLED(j, n) rows[j] = LEAKY_RELU(rows[j], epilogue.slope, Vector<T>{});
+  transpose(rows);
+  if (epilogue.accumulate)
+    UNROLLED(j, n) {
+      const T* const earlier = reinterpret_cast<const T*>(pixels + j * stride);
+      rows[j] += is_whole ? get(earlier) : get_first(earlier, count);
     }
+  UNROLLED(j, n) {
+    T* const to = reinterpret_cast<T*>(pixels + j * stride);
+    is_whole ? put(to, rows[j]) : put_first(to, count, rows[j]);
   }
 }
 
@@ -39,24 +75,20 @@ template <class T>
 void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
-  const bool in_place =
-      is_plain<T>(p.item, p.pixel_stride) && p.channels == n && p.count >= n && !accumulate;
-  T stage[n][staged], offsets[n] = {};
-  for (Index channel = 0; bias && channel < p.channels; ++channel) offsets[channel] = bias[channel];
-  const Vector<T> offset = get(offsets);
+  const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n;
+  const Epilogue<T> epilogue{bias ? get_first(bias, p.channels) : Vector<T>{}, slope,
+                             accumulate && in_place};
+  T stage[n][staged + n];
   for (Index first = 0, count; first < p.count; first += count) {
     count = in_place ? p.count : std::min(staged, p.count - first);
     char* pixels = in_place ? p.pixels : reinterpret_cast<char*>(stage);
     const Index stride = in_place ? p.channel_stride : sizeof stage[0];
     for (Index next = 0; next < count; next += n) {
-      const Index i = std::max<Index>(std::min(next, count - n), 0);
-      Vector<T> rows[n];
-      UNROLLED(j, n)
-        rows[j] = j < count ? get(p.vectors + p.places[first + i + j]) + offset : offset;
-      if (slope != 1)
-        UNROLLED(j, n) rows[j] = LEAKY_RELU(rows[j], slope, Vector<T>{});
-      transpose(rows);
-      UNROLLED(j, n) put(reinterpret_cast<T*>(pixels + j * stride) + i, rows[j]);
+      // A whole vector that overlaps the one before is faster than a partial one.
+      const Index i = next + n > count && count > n && !accumulate ? count - n : next;
+      char* const to = pixels + i * sizeof(T);
+      if (i + n <= count) block_from_lanes<T, true>(p, epilogue, to, stride, first + i, n);
+      else block_from_lanes<T, false>(p, epilogue, to, stride, first + i, count - i);
     }
     for (Index channel = 0; channel < p.channels && !in_place; ++channel) {
       char* to = p.pixels + channel * p.channel_stride + first * p.pixel_stride;
@@ -67,7 +99,7 @@ void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) 
   }
 }
 
-// Moves the whole cycles of phases in a run, if they fill a vector.
+// Moves the whole cycles of phases in a run, if they fill a vector. The last ones may overlap.
 template <class T, bool merging, int ways>
 INLINE void move_cycles(T* pixels, T* planes, Index pitch, Index cycles, T bias) {
   for (Index next = 0; next < cycles; next += lanes<T>) {

@@ -32,6 +32,8 @@ def transforms(tile: int, taps: int) -> Transforms:
         coarse, filters = evaluation(tile), evaluation(taps)
         fine = np.linalg.inv(evaluation(points)).T
     matrices = (coarse, fine, filters)
+    for matrix in matrices:  # Products of such rounding errors would be subnormal, which is slow.
+        matrix[abs(matrix) < 1e-12] = 0
     powers = np.prod([np.square(matrix).sum(1) for matrix in matrices], axis=0)
     down, up = (powers / np.square(m).sum(1) @ np.square(m) / taps for m in (coarse, fine))
     up = np.bincount(np.arange(points) % tile, up)  # A deconvolution's tiles overlap.

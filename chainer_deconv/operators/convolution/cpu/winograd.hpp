@@ -13,6 +13,7 @@ struct WinogradSchedule {
   Index strips_per_block;  // of the rows of a panel
   Index boxes_per_round;   // whose spectra are kept at a time
   Index parts;             // of the rounds, each with its own sum of the filter gradient
+  bool keeps_W;            // transformed once, instead of for each box
   double ratio;            // for the guard
   std::vector<double>
       matrices;  // for each axis: those of the coarse pixels, the fine pixels and the taps
@@ -109,6 +110,40 @@ class Winograd {
                   peaks ? peaks + strip * peaks_pitch_ : nullptr, workspace.side);
   }
 
+  // Calls visit(column, point, matrix) for the transformed panels of a block.
+  template <class Visit>
+  void transform_W(const typename Filters<T>::Block& block, Interval visits, Workspace& workspace,
+                   Visit visit) const {
+    filters_.read(block, workspace.filters);
+    for (Index column = 0; column < across_.width; column += filters_.columns)
+      filters_.template each_point<false>(
+          block, column, visits, workspace.filters,
+          [&](Index point, const T* matrix) { visit(column, point, matrix); });
+  }
+
+  // The kept matrices are [group][strip][block][panel][point][row][lane].
+  T* kept_matrix(Index group, Index strip, Index number, Index column, Index point) const {
+    const Index block = (group * across_.strips + strip) * down_.strips + number * per_block_;
+    return kept_.data() + block * down_.width * across_.width * filters_.points +
+           (column * filters_.points + point * filters_.columns) *
+               filters_.rows(block_at(group, number, strip));
+  }
+
+  void keep_W() {
+    const Index strips = job_.groups * across_.strips;
+    kept_.reserve(product({strips, across_.width, down_.strips, down_.width, filters_.points}));
+    team_.run(strips * blocks_, [&](Index item, int member) {
+      const Index number = item % blocks_, strip = item / blocks_ % across_.strips,
+                  group = item / blocks_ / across_.strips;
+      const auto block = block_at(group, number, strip);
+      transform_W(block, {0, filters_.points}, workspace_[member],
+                  [&](Index column, Index point, const T* matrix) {
+                    std::copy_n(matrix, filters_.rows(block) * filters_.columns,
+                                kept_matrix(group, strip, number, column, point));
+                  });
+    });
+  }
+
   // Some points of the spectrum of a strip of the result.
   void multiply(const TileBox& box, Index group, Index strip, Interval visits, const T* spectra,
                 T* result, Workspace& workspace) const {
@@ -117,15 +152,16 @@ class Winograd {
       Team::check_interruption();
       const auto block = block_at(group, number, strip);
       const T* const source = spectra + number * spectrum_size_ * pitch_;
-      filters_.read(block, workspace.filters);
-      for (Index column = 0; column < across_.width; column += filters_.columns)
-        filters_.template each_point<false>(
-            block, column, visits, workspace.filters, [&](Index point, const T* matrix) {
-              kernels_.multiply(
-                  {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_,
-                   pitch_, 1, matrix, panel_rows_.data(),
-                   result + point * tiles * across_.width + column, tile_rows_.data(), number > 0});
-            });
+      const auto add_product = [&](Index column, Index point, const T* matrix) {
+        kernels_.multiply(
+            {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_, pitch_,
+             1, matrix, panel_rows_.data(), result + point * tiles * across_.width + column,
+             tile_rows_.data(), number > 0});
+      };
+      if (!schedule_.keeps_W) transform_W(block, visits, workspace, add_product);
+      for (Index column = 0; schedule_.keeps_W && column < across_.width; column += filters_.columns)
+        for (Index point = visits.first; point < visits.stop; ++point)
+          add_product(column, point, kept_matrix(group, strip, number, column, point));
     }
   }
 
@@ -167,6 +203,7 @@ class Winograd {
   void correlate() {
     const Index boxes = product(boxes_), units = job_.groups * boxes,
                 size = times(spectrum_size_, blocks_ * pitch_);
+    if (schedule_.keeps_W) keep_W();
     Guard<T> guard(job_, axes_, schedule_.ratio, kernels_, team_);
     const auto check = [&](const TileBox& box, Index group, T* peaks) {
       guard.check(box, group, down_.region(box, false), across_.region(box, &across_ == &fine_),
@@ -279,6 +316,7 @@ class Winograd {
   Index spectrum_size_;                      // for each lane of a full box
   Index peaks_pitch_;                        // between strips
   Indices panel_rows_, tile_rows_;
+  Buffer<T> kept_;
   Team team_;
   std::vector<Workspace> workspace_;
 };

@@ -25,6 +25,8 @@ MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |
 ERROR = 3.5e-7
 BOX_BYTES = 6 << 20  # for the spectra of one box
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
+KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
+PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
 TILES = 64  # in a box: enough to pay for transforming W
 
 
@@ -49,8 +51,9 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
         else:
             lines.append(_Line(axis.coarse, taps, 0))
     # Two large tiles would lose too many digits, but one beside smaller ones need not.
+    inner = next((line for line in reversed(lines) if line.taps > 1), None)
     sizes = [
-        tuple(_best_tile(line, last if line is lines[-1] else other) for line in lines)
+        tuple(_best_tile(line, last if line is inner else other) for line in lines)
         for other, last in ((1, 1), (4, 4), (5, 5), (6, 6), (1, MOST_POINTS))
     ]
     for tiles in dict.fromkeys(sizes):
@@ -87,7 +90,7 @@ def _schedule(
     (down_strips, down_width), (across_strips, across_width) = (
         (fine, coarse) if which is Pass.CONVOLUTION else (coarse, fine)
     )
-    per_block = even(down_strips, (48 if is_gradient else 128) // down_width)
+    per_block = even(down_strips, (GRADIENT_ROWS if is_gradient else PANEL_ROWS) // down_width)
     down, across = down_strips * down_width, across_strips * across_width
 
     kept = down + (across if is_gradient else across_width) + 2 * max(down_width, across_width)
@@ -95,7 +98,8 @@ def _schedule(
     room = min(TILES, BOX_BYTES // tile_bytes)
     counts = [ceil_div(line.pixels, tile) for tile, line in zip(tiles, lines, strict=True)]
     cut_costs = [line.taps / tile for tile, line in zip(tiles, lines, strict=True)]
-    cut_costs[-1] *= 8  # Long rows are cheap to move.
+    for axis in (-1, -2) if lines[-1].taps == 1 and len(lines) > 2 else (-1,):
+        cut_costs[axis] *= 8  # Long rows are cheap to move. Phases of a dilation are part of a row.
     box = fit_box(counts, [0] * len(lines), cut_costs, max(room, 1))
     boxes, total_tiles = 1, 1
     for axis, (tile, line) in enumerate(zip(tiles, lines, strict=True)):
@@ -121,6 +125,10 @@ def _schedule(
             thread_bytes += 2 * held_bytes
 
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
+    W_bytes = geometry.groups * down * across * points * vectors.item_bytes
+    keeps_W = not is_gradient and boxes >= 4 and W_bytes <= KEPT_BYTES
+    if keeps_W:
+        passes_over_W, shared_bytes = 1, shared_bytes + W_bytes
     transformed = sum(tile > 1 for tile in tiles)
     spectra, panels = points * total_tiles * (down + across), passes_over_W * down * across
     terms: dict[str, float] = {
@@ -130,6 +138,7 @@ def _schedule(
         "weight": panels * taps,
         "weight_transform": panels * points / lanes * bool(transformed),
         "weight_point": panels * points / lanes,
+        "kept_point": keeps_W * boxes * down * across * points / lanes,
         "strip": boxes * (down_strips + across_strips),
         "guard": 0 if is_gradient else down * across * taps,
     }
@@ -138,7 +147,7 @@ def _schedule(
     def sizes(threads: int) -> Sizes:
         strips = [coarse_strip, fine_strip]
         if not is_gradient or parts > 1:
-            return tiles, tuple(box), (*strips, per_block, per_round, parts)
+            return tiles, tuple(box), (*strips, per_block, per_round, parts), (keeps_W,)
         # Narrow strips make more items of a filter gradient, and do not change its sums.
         channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
         for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
@@ -147,7 +156,7 @@ def _schedule(
                 < threads
             ):
                 strips[side], block = min(strips[side], least), 1
-        return tiles, tuple(box), (*strips, block, per_round, parts)
+        return tiles, tuple(box), (*strips, block, per_round, parts), (False,)
 
     items = geometry.groups * boxes * across_strips * 3  # Threads also share a strip's points.
     if is_gradient:
