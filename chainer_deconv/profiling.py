@@ -16,6 +16,7 @@ from typing import Any
 
 import chainer
 
+from chainer_deconv import patching
 from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.engine import dispatch
 from chainer_deconv.graph.checks import array_of
@@ -51,6 +52,7 @@ class Profile(logging.Handler):
     def install(self) -> None:
         for node in chainer.FunctionNode, QuickNode:
             wrap(node, "apply", self._apply)
+        wrap(patching, "_switch_to", self._stay_outermost)
         wrap(chainer, "_backprop_utils.backprop_step", self._timed(BACKWARD, _kind))
         wrap(chainer, "_backprop_utils._reduce", self._add_gradients)
         for path in "_backprop._backprop_to_all", "function_node._backprop":
@@ -100,6 +102,12 @@ class Profile(logging.Handler):
         self.on_gpu |= any(isinstance(array_of(each), chainer.cuda.ndarray) for each in inputs)
         with self._section(Section(_kind(node), FORWARD, node)):
             return stock(node, inputs)
+
+    def _stay_outermost(self, stock: Stock, families: Any) -> None:
+        """Patching replaces ``apply`` too, and the program may patch or unpatch for itself."""
+        chainer.FunctionNode.apply = chainer.FunctionNode.apply.__wrapped__
+        stock(families)
+        wrap(chainer.FunctionNode, "apply", self._apply)
 
     def _add_gradients(self, stock: Stock, gradients: list[Any]) -> Any:
         if len(gradients) < 2:

@@ -24,21 +24,56 @@ class QuickNode(chainer.FunctionNode):
         settings, arrays = of_chainer(), plain_arrays(inputs)
         if arrays is None or _is_watched(settings) or not self.is_ordinary():
             return super().apply(inputs)  # type: ignore[no-any-return]
-        output = result_of(self.forward(arrays)[0], inputs)
-        self._input_layouts, self._output_layouts = (None,) * len(inputs), (None,)
-        self._output_count = 1
-        if settings["enable_backprop"]:
-            self.lazy_grad_sum = settings["lazy_grad_sum"]
-            self._join_graph([chainer.as_variable(each) for each in inputs], output)
-        return (output,)
+        self._input_layouts = (None,) * len(inputs)
+        return _join_graph(self, inputs, self.forward(arrays), settings)  # type: ignore[no-any-return]
 
-    def _join_graph(self, inputs: Sequence[chainer.Variable], output: chainer.Variable) -> None:
-        self.inputs = tuple([variable._node for variable in inputs])
-        self.outputs = (weakref.ref(output._node),)
-        self.rank = max([node._rank for node in self.inputs])
-        output._node.creator_node = self
-        for index in self._input_indexes_to_retain or ():
-            inputs[index].retain_data()
+
+def apply_on_host(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Any:
+    """``FunctionNode.apply`` for Chainer's own nodes on NumPy arrays, or else NotImplemented."""
+    settings = of_chainer()
+    if (
+        not type(node).__module__.startswith("chainer.functions.")
+        or node._local_function_hooks
+        or _is_watched(settings)
+        or not isinstance(inputs, tuple | list)
+        or not (arrays := plain_arrays(inputs, np.ndarray))
+    ):
+        return NotImplemented
+    node._input_layouts = (None,) * len(arrays)
+    if settings["type_check"]:
+        node._check_data_type_forward(arrays)
+    node._input_indexes_to_retain = node._output_indexes_to_retain = None
+    outputs = node.forward(arrays)
+    for output in outputs:  # Arithmetic on arrays without axes can give NumPy's scalars.
+        if not isinstance(output, np.ndarray) and output is not None:
+            raise TypeError(f"forward output must be a tuple of ndarrays.\nFunction: {node.label}")
+    return _join_graph(node, inputs, outputs, settings)
+
+
+def _join_graph(
+    node: chainer.FunctionNode,
+    inputs: Sequence[Any],
+    arrays: Sequence[Array],
+    settings: dict[str, Any],
+) -> Any:
+    """Wrap a node's results, and record it if a graph is being built."""
+    outputs = tuple([result_of(array, inputs) for array in arrays])
+    node._output_layouts, node._output_count = (None,) * len(outputs), len(outputs)
+    if settings["enable_backprop"]:
+        variables = [chainer.as_variable(each) for each in inputs]
+        node.inputs = tuple([variable._node for variable in variables])
+        node.outputs = tuple([weakref.ref(output._node) for output in outputs])
+        node.rank = max([each._rank for each in node.inputs])
+        node.lazy_grad_sum = settings["lazy_grad_sum"]
+        for output in outputs:
+            output._node.creator_node = node
+        for index in node._input_indexes_to_retain or ():
+            variables[index].retain_data()
+        if (retained := node._output_indexes_to_retain) is not None:
+            node._retained_output_data = tuple([arrays[index] for index in retained])
+            for index in retained:
+                outputs[index].retain_data()
+    return outputs
 
 
 def arrays_if_no_graph(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
@@ -47,13 +82,13 @@ def arrays_if_no_graph(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
     return None if settings["enable_backprop"] or _is_watched(settings) else plain_arrays(inputs)
 
 
-def plain_arrays(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
+def plain_arrays(inputs: Sequence[Any], kinds: Any = _ARRAYS) -> tuple[Array, ...] | None:
     """None for ChainerX, iDeep, other layouts and anything else that Chainer should handle."""
     arrays = []
     for value in inputs:
         if isinstance(value, chainer.Variable):
             value = value._data[0] if value._layout is None else None
-        if not isinstance(value, _ARRAYS):
+        if not isinstance(value, kinds):
             return None
         arrays.append(value)
     return tuple(arrays)

@@ -6,24 +6,30 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import chainer
+
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.graph.quick import apply_on_host
 from chainer_deconv.patching import (
     activation,
     arithmetic,
     convolution,
     copying,
+    linear,
     loss,
     normalization,
     resampling,
     update,
 )
+from chainer_deconv.patching.table import Row
 
 Families = str | Iterable[str] | None
 
 FAMILIES = {
     "convolution": convolution.ROWS,
+    "linear": linear.ROWS,
     "normalization": normalization.ROWS,
     "activation": activation.ROWS,
     "arithmetic": arithmetic.ROWS,
@@ -31,6 +37,7 @@ FAMILIES = {
     "copying": copying.ROWS,
     "loss": loss.ROWS,
     "update": update.ROWS,
+    "graph": [Row(chainer.FunctionNode, ("apply",), apply_on_host)],
 }
 
 _patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it

@@ -22,6 +22,7 @@ def slow_hook(optimizer):
 
 optimizer = chainer.optimizers.Adam().setup(L.Deconvolution2D(64, 64, 4, 2, 1))
 optimizer.add_hook(slow_hook)
+import chainer_deconv; chainer_deconv.unpatch(), chainer_deconv.patch()
 x = np.ones((8, 64, 64, 64), "f")
 nested = lambda h: F.forget(lambda h: Inner().apply((h,))[0], h)
 optimizer.update(lambda: F.sum(F.leaky_relu(nested(optimizer.target(x)), -1)))

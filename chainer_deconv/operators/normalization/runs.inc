@@ -11,7 +11,7 @@ Moments moments_of_run(const Run& x, Index count) {
     const T* const values = loaded(x.from(first), length, stage);
     Vector<T> sums[2] = {}, drifts[2] = {}, squares[2] = {};
     for (Index i = 0; i < whole; i += 2 * lanes<T>)
-      UNROLLED(j, 2) sums[j] += get(values + i + j * lanes<T>);
+      UNROLLED(j, 2) sums[j] += get_up_to(values + i + j * lanes<T>, lanes<T>);
     for (Index i = whole; i < length; i += lanes<T>) sums[0] += get_up_to(values + i, length - i);
     const T pivot = sum_of_lanes<T>(sums[0] + sums[1]) / length;
     for (Index i = 0; i < whole; i += 2 * lanes<T>)

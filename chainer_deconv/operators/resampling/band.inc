@@ -35,13 +35,16 @@ void resample_band(const Band& band, const Table& table, T* space) {
   const Band::Source* source = band.sources.data();
   for (int row = 0; row < band.rows; ++row) {
     T* const own = rows + row * pitch;
-    for (Index i = 0; i < inputs; i += width)
+    const Band::Source *const first = source, *const stop = band.sources.data() + band.ends[row];
+    for (Index i = 0; first == stop && i < inputs; i += width)
       UNROLLED(part, parts) put(own + part * part_size + i, part ? Vector<T>{} : start);
-    for (; source != band.sources.data() + band.ends[row]; ++source) {
-      const T *const from = loaded(source->run, inputs, columns), weight = source->weight;
+    for (; source != stop; ++source) {
+      const T* const from = loaded(Run{source->data, band.item, band.stride}, inputs, columns);
+      const T weight = source->weight;
+      const bool is_first = source == first;
       for (Index i = 0; i < inputs; i += width) {
-        Vector<T> state[parts], found[parts] = {get_up_to(from + i, inputs - i)};
-        UNROLLED(part, parts) state[part] = get(own + part * part_size + i);
+        Vector<T> state[parts] = {start}, found[parts] = {get_up_to(from + i, inputs - i)};
+        if (!is_first) UNROLLED(part, parts) state[part] = get(own + part * part_size + i);
         Reduction::take(state, found, weight);
         UNROLLED(part, parts) put(own + part * part_size + i, state[part]);
       }
@@ -57,32 +60,39 @@ void resample_band(const Band& band, const Table& table, T* space) {
       UNROLLED(j, width) put(columns + part * part_size + (i + j) * width, block[j]);
     }
 
-  const T* const first_column = columns;
   for (Index i = 0; i < band.outputs; i += width) {
-    Vector<T> results[parts][width] = {};
-    for (int j = 0; j < std::min<Index>(width, band.outputs - i); ++j) {
+    Vector<T> results[parts][width];
+    const int count = std::min<Index>(width, band.outputs - i);
+    for (int j = 0; j < count; ++j) {
       Vector<T> state[parts] = {start}, found[parts];
       const Index output = band.first_output + i + j;
       for (Index tap = table.starts[output]; tap < table.starts[output + 1]; ++tap) {
-        const T* const column = first_column + (table.inputs[tap] - band.first_input) * width;
+        const T* const column = columns + (table.inputs[tap] - band.first_input) * width;
         UNROLLED(part, parts) found[part] = get(column + part * part_size);
         Reduction::take(state, found, T(table.weights[tap]));
       }
       UNROLLED(part, parts) results[part][j] = state[part];
     }
     for (int part = 0; part < parts; ++part) {
-      UNROLLED(j, width) block[j] = results[part][j];
+      UNROLLED(j, width) block[j] = results[part][j < count ? j : 0];
       transpose(block);
       UNROLLED(row, width) put(rows + part * part_size + row * pitch + i, block[row]);
     }
   }
 
+  const Index outputs = band.outputs;
+  Run to = band.target;
   for (int row = 0; row < band.rows; ++row) {
-    const Run to = band.target.from(row * table.outputs);
-    store(rows + row * pitch, band.outputs, to.data, to.item, to.stride);
-    if constexpr (parts > 1)
-      for (Index i = 0; i < band.outputs; ++i)
-        band.taps[row * table.outputs + i] = rows[part_size + row * pitch + i];
+    const T* const own = rows + row * pitch;
+    for (Index copy = band.copies[row]; copy > 0; --copy, to = to.from(table.outputs)) {
+      stored(to, outputs, own);
+      for (Index i = 0; is_plain<T>(to) && i < outputs; i += width)
+        put_up_to(reinterpret_cast<T*>(to.data) + i, outputs - i, get(own + i));
+    }
+    if constexpr (parts > 1) {
+      std::intptr_t* const taps = band.taps + row * table.outputs;
+      for (Index i = 0; i < outputs; ++i) taps[i] = own[part_size + i];
+    }
   }
 }
 

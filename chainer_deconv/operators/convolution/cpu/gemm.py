@@ -65,7 +65,8 @@ class _Gemm:
         return self._schedule(terms, lambda threads: self._sizes(*blocks(threads)))
 
     def linear_deconvolution(self) -> Schedule:
-        depth = even(self.channels, DEPTH // 8 if self.in_place else DEPTH)
+        is_wide = self.in_place and self.taps > self.side  # Many long rows would evict each other.
+        depth = even(self.channels, DEPTH // 8 if is_wide else DEPTH)
         wholes, most = (
             (self.taps, self.pixels),
             (self.side * (8 if self.in_place else 1), self.side // 2),
