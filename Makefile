@@ -52,6 +52,7 @@ $(VENV)/has-test: setup.cfg setup.py $(CORE_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[test]' $(PINS)
 	$(BIN)/chainer-deconv install-chainer
+	$(BIN)/python -m compileall -q chainer_deconv
 	touch $@
 
 $(VENV)/has-%: $(VENV)/has-test

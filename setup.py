@@ -1,5 +1,7 @@
 """The build steps that setup.cfg cannot express."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -28,6 +30,13 @@ class BuildCore(build_ext):
             # GCC does not align the stack for AVX on Windows. Users have none of its libraries.
             native_core.extra_compile_args += ["-Wa,-muse-unaligned-vector-move"]
             native_core.extra_link_args += ["-static"]
+        compile_in_turn = self.compiler.compile
+
+        def compile_at_once(files: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda file: compile_in_turn([file], **options)[0], files))
+
+        self.compiler.compile = compile_at_once
         super().build_extensions()
 
 
