@@ -21,7 +21,7 @@ collect_ignore = [
     "chainer_deconv/devices",
     "chainer_deconv/operators",
     "chainer_deconv/cli",
-    "chainer_deconv/exporting.py",
+    "chainer_deconv/exporting",
     "docs/conf.py",
 ]
 

@@ -51,9 +51,14 @@ def _load(module: str) -> Any:
     return importlib.import_module(f"{__name__}.{module}")
 
 
-@compat.repairs.after("onnx_chainer.mapping")
-def _convert_to_onnx(mapping: Any) -> None:
-    _load("exporting").install(mapping)
+@compat.repairs.after("onnx_chainer.export")
+def _convert_to_onnx(export: Any) -> None:
+    _load("exporting.to_onnx").install(export)
+
+
+@compat.repairs.after("chainer.exporters.caffe")
+def _check_for_caffe(caffe: Any) -> None:
+    _load("exporting.to_caffe").install(caffe)
 
 
 def _patch_as_asked() -> None:

@@ -14,7 +14,6 @@ from chainer_deconv.core.arguments import (
     parse_options,
 )
 from chainer_deconv.core.dtypes import Array, check_dtype
-from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.graph.checks import (
     INPUT_NAMES,
@@ -27,7 +26,6 @@ from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.geometry import (
-    Axis,
     Geometry,
     Pass,
     deconvolution_geometry,
@@ -113,25 +111,14 @@ class DeconvolutionND(chainer.Function):
         return gradients(Pass.DECONVOLUTION, geometry, operands, dtypes, gy, wanted)
 
 
-def _of_axis(field: str, axis: int) -> property:
-    return property(lambda self: getattr(self._symmetric_axes()[axis], field))
-
-
 class Deconvolution2DFunction(DeconvolutionND):
     """With the label and the attributes of Chainer's 2-D node, which the Caffe exporter reads."""
 
-    sy, sx = _of_axis("stride", 0), _of_axis("stride", 1)
-    ph, pw = _of_axis("pad", 0), _of_axis("pad", 1)
+    sy = property(lambda self: self._options.stride[0])
+    sx = property(lambda self: self._options.stride[1])
+    ph = property(lambda self: self._layer.geometry(self.inputs).axes[0].pad)
+    pw = property(lambda self: self._layer.geometry(self.inputs).axes[1].pad)
     groups = property(lambda self: self._options.groups)
-
-    def _symmetric_axes(self) -> list[Axis]:
-        axes = self._layer.geometry(self.inputs).axes
-        if any(axis.dilate > 1 or axis.reach - axis.fine != 2 * axis.pad for axis in axes):
-            raise ArgumentError(
-                f"a deconvolution has {self._options}: Caffe takes only those with equal pads on "
-                "both ends, and without dilation, outsize or output_padding"
-            )
-        return [a._replace(stride=s) for a, s in zip(axes, self._options.stride, strict=True)]
 
 
 class _Adapter(chainer.FunctionAdapter, QuickNode):

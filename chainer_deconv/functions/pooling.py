@@ -22,11 +22,8 @@ from chainer_deconv.graph.checks import (
     count_axes,
 )
 from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
-from chainer_deconv.operators.convolution.geometry import (
-    Axis,
-    convolution_geometry,
-    spatial_axes,
-)
+from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.operators.convolution.geometry import Axis, Pass, spatial_axes
 from chainer_deconv.operators.pooling import find_switches
 
 
@@ -61,10 +58,12 @@ def max_pooling_with_switches_nd(
         check_arrays(x=values, **({} if noise is None else {"noise": noise}))
         if noise is not None and noise.shape != values.shape:
             raise ArgumentError(f"noise has shape {noise.shape}: must be that of x, {values.shape}")
-        axes = _pooling_axes(values.shape, ksize, stride, pad, bool(cover_all))
+        layer, axes = _pooling_axes(values.shape, ksize, stride, pad, bool(cover_all))
     with chainer.using_device(chainer.backend.get_device_from_array(values)):
         switches = find_switches(values if noise is None else values * noise, axes)
-    return MaxPoolingWithSwitchesND(switches, axes).apply((x,))[0], switches
+    node = MaxPoolingWithSwitchesND(switches, axes)
+    node.layer = layer if noise is None else None
+    return node.apply((x,))[0], switches
 
 
 def max_unpooling_nd(y: Any, switches: Any, outsize: PerAxis) -> chainer.Variable:
@@ -88,15 +87,16 @@ def max_unpooling_nd(y: Any, switches: Any, outsize: PerAxis) -> chainer.Variabl
 
 def _pooling_axes(
     shape: Shape, ksize: PerAxis, stride: PerAxis | None, pad: Pad, cover_all: bool
-) -> list[Axis]:
+) -> tuple[Layer, list[Axis]]:
     kernel = per_axis("ksize", ksize, spatial_axes(shape), least=1)
     options = parse_options(len(kernel), kernel if stride is None else stride, pad)
     if any(max(pair) >= size for pair, size in zip(options.pad or (), kernel, strict=False)):
         raise ArgumentError(f"pad={pad!r}: must be less than ksize, {kernel}")
     if 0 in shape[2:]:
         raise ArgumentError(f"x has shape {shape}: its spatial sizes must be at least 1")
-    axes = convolution_geometry((1, 1, *shape[2:]), (1, 1, *kernel), None, options, cover_all).axes
-    return [
+    layer = Layer(Pass.CONVOLUTION, options, cover_all)
+    axes = layer.geometry_of((1, 1, *shape[2:]), (1, 1, *kernel)).axes
+    return layer, [
         axis._replace(coarse=min(axis.coarse, ceil_div(axis.fine + axis.pad, step)), stride=step)
         for axis, step in zip(axes, options.stride, strict=True)
     ]

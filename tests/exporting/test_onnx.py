@@ -5,13 +5,12 @@ import contextlib
 import chainer
 import chainer.functions as stock
 import numpy as np
-import onnx
 import onnx_chainer
-import onnxruntime
 import pytest
 import reference
 from layers import random_layer
 from reference import Layer, assert_close
+from runtime import session_of
 
 import chainer_deconv
 import chainer_deconv.functions as F
@@ -19,15 +18,7 @@ import chainer_deconv.links as L
 
 
 def run_exported(model, x, other_x=None, **options):
-    exported = onnx_chainer.export(model, x, input_names="x", **options)
-    onnx.checker.check_model(exported, full_check=True)
-    onnxruntime.set_default_logger_severity(3)
-    # In ONNX Runtime 1.23, this pass crashes on a float16 parameter that is cast.
-    left_out = ["FuseFp16InitializerToFp32NodeTransformer"]
-    session = onnxruntime.InferenceSession(
-        exported.SerializeToString(), disabled_optimizers=left_out
-    )
-    return session.run(None, {"x": x if other_x is None else other_x})[0]
+    return session_of(model, x, **options)(x if other_x is None else other_x)[0]
 
 
 def with_constants(function, *arrays, **options):
@@ -129,3 +120,28 @@ def test_whole_model(either_way):
 def test_no_spatial_axes():
     with pytest.raises(ValueError, match="spatial axes"):
         onnx_chainer.export(L.DeconvolutionND(0, 2, 2, ()), np.ones((1, 2), "f"))
+
+
+def test_weights_are_no_inputs():
+    model, x = Whole(), np.ones((2, 3, 8, 8), "f")
+    with model.init_scope():
+        model.unused = chainer.links.Linear(2, 2)
+    graph = onnx_chainer.export(model, x).graph
+    assert [each.name for each in graph.input] == ["Input_0"]
+    assert not any("unused" in each.name for each in graph.initializer)
+    assert len(onnx_chainer.export(model, x, export_params=False).graph.input) > 10
+
+
+def test_a_refusal_names_the_line_and_writes_nothing(tmp_path):
+    model = chainer.Sequential(lambda x: stock.erf(x))
+    with pytest.raises(ValueError, match=r"Erf at .*test_onnx.py:\d+"):
+        onnx_chainer.export(model, np.ones(2, "f"), tmp_path / "model.onnx", no_testcase=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_files(tmp_path):
+    link, x = L.Deconvolution1D(2, 2, 2), np.ones((1, 2, 3), "f")
+    onnx_chainer.export_testcase(link, x, str(tmp_path), input_shapes=(1, 2, "n"), save_text=True)
+    assert 'dim_param: "n"' in (tmp_path / "model.onnx.txt").read_text()
+    exported = onnx_chainer.export(link, x, tmp_path / "other.onnx", no_testcase=True)
+    assert (tmp_path / "other.onnx").read_bytes() == exported.SerializeToString()

@@ -6,7 +6,6 @@ import chainer
 import chainer.link_hooks
 import numpy as np
 import pytest
-from chainer.exporters import caffe
 from reference import assert_close
 
 import chainer_deconv.links as L
@@ -70,28 +69,6 @@ def test_hooks_and_graph_dumps_see_the_names_of_stock(name):
         return list(nodes.summary()), list(links.summary()), y.creator.label
 
     assert names(L) == names(chainer.links)
-
-
-def to_caffe(link, folder):
-    folder.mkdir()
-    caffe.export(link, [chainer.Variable(sample(2))], str(folder))
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-@pytest.mark.parametrize("options", [{}, {"stride": (2, 3), "pad": (1, 0)}, {"groups": 2}])
-def test_caffe_gets_what_stock_gives_it(tmp_path, options):
-    W = np.random.default_rng(0).standard_normal((4, 6 // options.get("groups", 1), 3, 3))
-    ours, stock = (
-        to_caffe(library.Deconvolution2D(4, 6, 3, initialW=W, **options), tmp_path / str(index))
-        for index, library in enumerate([L, chainer.links])
-    )
-    assert ours == stock and len(ours) == 2
-
-
-@pytest.mark.parametrize("options", [{"pad": "same"}, {"dilate": 2}, {"output_padding": 1}])
-def test_caffe_refuses_what_it_would_get_wrong(tmp_path, options):
-    with pytest.raises(ValueError, match="Caffe takes only"):
-        to_caffe(L.Deconvolution2D(4, 6, 3, 2, **options), tmp_path / "model")
 
 
 def test_in_channels_may_be_left_out():

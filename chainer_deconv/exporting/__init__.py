@@ -1,0 +1,1 @@
+"""Make Chainer's exporters write a model that is right, or refuse."""
