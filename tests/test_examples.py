@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 from programs import EXAMPLES, output
 
@@ -41,3 +42,11 @@ def test_features_are_learned_and_shown(tmp_path):
     assert int(re.match(r"\d+", output(*command, cwd=tmp_path))[0]) > 30  # Chance is 12.
     with Image.open(tmp_path / "features.png") as image:
         assert np.asarray(image)[132:224, :96].std() > 5  # the first projection
+
+
+def test_zarr_to_zarr(tmp_path):
+    zarr.save(tmp_path / "small.zarr", np.random.default_rng(0).integers(9, size=(20, 9, 12)))
+    command = [sys.executable, EXAMPLES / "upscale_on_dask.py", "small.zarr", "large.zarr"]
+    output(*command, "--tile", "8", cwd=tmp_path)
+    large = zarr.load(tmp_path / "large.zarr")
+    assert large.shape == (40, 18, 24) and large.all()

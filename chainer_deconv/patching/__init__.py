@@ -76,6 +76,10 @@ def unpatch() -> None:
     _switch_to(set())
 
 
+def patched() -> list[str]:
+    return sorted(_patched)
+
+
 def _chosen(only: Families, skip: Families) -> set[str]:
     return _names("only", FAMILIES if only is None else only) - _names("skip", skip or ())
 

@@ -1,7 +1,7 @@
 """Layers that only move elements."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from chainer_deconv.patching.table import (
 )
 
 # By mode: where a leading border of some width comes from, in the padded array.
-_BORDERS = {
+_BORDERS: dict[str, Callable[[int], slice]] = {
     "edge": lambda width: slice(width, width + 1),
     "reflect": lambda width: slice(2 * width, width, -1),
     "symmetric": lambda width: slice(2 * width - 1, width - 1, -1),

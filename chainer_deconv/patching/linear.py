@@ -37,7 +37,7 @@ def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
     else:
         require(1 < len(x) <= FEW_PIXELS and min(W.shape) >= 64, "NumPy's BLAS is as fast")
         require_size(W.size, 32 * CPU.small_size)
-    return Geometry(len(x), 1, *W.shape, ())
+    return Geometry(len(x), 1, len(W), W.shape[1], ())
 
 
 @declining

@@ -80,11 +80,11 @@ def _cross_entropy(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _cross_entropy_gradient(node: Any, inputs: Arrays) -> Arrays:
     x, t, gloss = inputs
-    scores, (labels, *options) = _as_map(x), _labels(node, x, t)
+    scores, (labels, weights, ignored) = _as_map(x), _labels(node, x, t)
     y = softmax.softmax(scores) if node.y is None else _as_map(node.y)
     factors = gloss.reshape(labels.shape) if node.coeff is None else float(gloss) * node.coeff
     factors = np.broadcast_to(factors, labels.shape)
-    return (softmax.cross_entropy_gradient(y, labels, *options, factors).reshape(x.shape),)
+    return (softmax.cross_entropy_gradient(y, labels, weights, ignored, factors).reshape(x.shape),)
 
 
 def _require_pair(first: Array, second: Array) -> None:

@@ -57,7 +57,8 @@ def _batch(method: Any, axis: Axes, gamma: Array, x: Array, layout: Any, *others
     if running_mean is not None:
         require_host_floats(running_mean, running_var)
     dtype, count = np.promote_types(x.dtype, gamma.dtype), x.size // max(gamma.size, 1)
-    y, *flat = normalization.normalize(*_as_map(x, axis, gamma, beta), _eps(eps), dtype)
+    as_map, scales, shifts = _as_map(x, axis, gamma, beta)
+    y, *flat = normalization.normalize(as_map, scales, shifts, _eps(eps), dtype)
     mean, variance, inv_std = (each.reshape(gamma.shape) for each in flat)
     if running_mean is not None:
         unbiased = count / max(count - 1, 1)
@@ -83,10 +84,10 @@ def _fixed(node: Any, inputs: Arrays) -> Arrays:
     x, gamma, *_, variance = inputs
     require_size(x.size, 1 << 12)
     axis = _compute_axis(x.ndim, gamma.ndim, node.axis)
-    arrays = _as_map(x, axis, *inputs[1:])
+    as_map, scales, shifts, mean, _ = _as_map(x, axis, *inputs[1:])
     inv_var = np.reciprocal(variance + _eps(node.eps))
     inv_std = np.sqrt(inv_var)
-    y = normalization.normalize_by(*arrays[:4], inv_std.ravel())
+    y = normalization.normalize_by(as_map, scales, shifts, mean, inv_std.ravel())
     node.retain_inputs((0, 1, 3, 4))
     node.axis, node.inv_var, node.inv_std = axis, inv_var, inv_std
     node.key_axis = tuple(each for each in range(x.ndim) if each not in axis)
@@ -96,8 +97,9 @@ def _fixed(node: Any, inputs: Arrays) -> Arrays:
 
 @fused_backward
 def _fixed_backward(node: Any, x: Array, gamma: Array, mean: Array, _: Array, gy: Array) -> Arrays:
-    as_map, *flat = _as_map(x, node.axis, gamma, mean, node.inv_std)
-    gx, *sums = normalization.gradients(as_map, *_as_map(gy, node.axis), *flat, is_fixed=True)
+    as_map, scales, mean, inv_std = _as_map(x, node.axis, gamma, mean, node.inv_std)
+    (gy,) = _as_map(gy, node.axis)
+    gx, *sums = normalization.gradients(as_map, gy, scales, mean, inv_std, is_fixed=True)
     ggamma, gbeta = (each.reshape(gamma.shape) for each in sums)
     gmean, gvariance = -gamma * node.inv_std * gbeta, -0.5 * node.inv_var * gamma * ggamma
     return gx.reshape(x.shape), ggamma, gbeta, np.asarray(gmean), np.asarray(gvariance)
@@ -111,8 +113,8 @@ def _grouped(node: Any, x: Array, *of_channels: Array) -> list[Array]:
 @declining
 def _group(node: Any, inputs: Arrays) -> Arrays:
     x, gamma, _ = inputs
-    arrays, dtype = _grouped(node, *inputs), np.promote_types(x.dtype, gamma.dtype)
-    found = normalization.normalize(*arrays, _eps(node.eps), dtype, node.groups)
+    (as_map, gamma, beta), dtype = _grouped(node, *inputs), np.promote_types(x.dtype, gamma.dtype)
+    found = normalization.normalize(as_map, gamma, beta, _eps(node.eps), dtype, node.groups)
     y, node.mean, _, node.inv_std = found
     node.retain_inputs((0, 1))
     return (y.reshape(x.shape),)
@@ -120,8 +122,8 @@ def _group(node: Any, inputs: Arrays) -> Arrays:
 
 @fused_backward
 def _group_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
-    arrays = *_grouped(node, x), *_grouped(node, gy), gamma, node.mean, node.inv_std
-    gx, ggamma, gbeta = normalization.gradients(*arrays, node.groups)
+    (as_map,), (gy,), statistics = _grouped(node, x), _grouped(node, gy), (node.mean, node.inv_std)
+    gx, ggamma, gbeta = normalization.gradients(as_map, gy, gamma, *statistics, node.groups)
     return gx.reshape(x.shape), ggamma, gbeta
 
 

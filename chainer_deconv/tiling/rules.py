@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
+from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND, windows_of
 from chainer_deconv.graph.recognition import layer_of
-from chainer_deconv.operators.convolution.geometry import (
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.tiling.tracks import Track
 
 Tracks = dict[int, Track]  # by axis of the array
@@ -46,6 +44,20 @@ def follow(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks
     if rule is None or not kind.__module__.startswith("chainer.functions."):
         raise Unknown("there is no rule for it")
     return rule(function, tracks, before, after)
+
+
+def options_of(function: Any) -> list[Any]:
+    """The settings that its rule does not look at, such as the number that it multiplies by."""
+    names = "value slope alpha beta cap x_min x_max eps k"
+    keywords = getattr(function, "keywords", {})  # of a padding
+    return [getattr(function, name, None) for name in names.split()] + list(keywords.values())
+
+
+def bound_of(function: Any, tracks: Tracks, before: Shape) -> int:
+    """The furthest end of a slice that lies outside the array, in input pixels."""
+    slices = [each for each in getattr(function, "slices", ()) if isinstance(each, slice)]
+    end = max((abs(end or 0) for each in slices for end in (each.start, each.stop)), default=0)
+    return int(end * min(track.step for track in tracks.values())) * (end > max(before))
 
 
 def guess(tracks: Tracks, before: Shape, after: Shape) -> Tracks:
@@ -89,12 +101,8 @@ def _linear(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Track
 
 
 def _pooled(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks:
-    f = function
-    if hasattr(f, "ksize"):
-        windows = list(zip(f.ksize, f.stride, f.pad, strict=True))
-    else:
-        windows = [(f.kh, f.sy, f.ph), (f.kw, f.sx, f.pw)]
-    return _windowed(tracks, after, windows, type(f).__name__.startswith("U"))
+    windows = [(axis.kernel, axis.stride, axis.pad) for axis in windows_of(function)]
+    return _windowed(tracks, after, windows, type(function).__name__.startswith("U"))
 
 
 def _shuffled(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Tracks:
@@ -133,8 +141,8 @@ def _padded(function: Any, tracks: Tracks, before: Shape, after: Shape) -> Track
         start, end = widths[axis]
         if start + end and function.mode not in ("constant", "edge", "reflect", "symmetric"):
             raise NotLocal(f"mode={function.mode!r} looks at the whole input")
-        if function.mode != "constant":  # The pixels that a true border mirrors must be unspoilt.
-            track = track._replace(spoilt=(track.spoilt[0] + 2 * end, track.spoilt[1] + 2 * start))
+        if function.mode != "constant" and start + end:
+            track = track.mirrored(start, end)
         found[axis] = track.gathered(after[axis], 1, 1, start)
     return found
 

@@ -5,7 +5,6 @@ is a part of what it was, except for some pixels at the cuts, which are *spoilt*
 """
 
 import math
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -20,6 +19,8 @@ class Track(NamedTuple):
     step: Fraction = Fraction(1)  # input pixels for each of its own
     spoilt: tuple[int, int] = (0, 0)  # at the start and at the end
     alignment: int = 1
+    # The input pixels that it could lose before a padding at one end mirrors spoilt pixels.
+    slack: Fraction | float = math.inf
 
     def gathered(self, size: int, span: int, stride: int, pad: int) -> "Track":
         """After a convolution, a pooling, a crop (a negative pad) or a padding."""
@@ -33,44 +34,22 @@ class Track(NamedTuple):
         stop = (self.size - self.spoilt[1]) * stride - pad
         return self._then(size, self.step / stride, first, stop)
 
+    def mirrored(self, before: int, after: int) -> "Track":
+        needed = 1 + max(self.spoilt[0] + after, self.spoilt[1] + before)
+        return self._replace(slack=min(self.slack, (self.size - needed) * self.step))
+
     def joined(self, other: "Track") -> "Track":
-        spoilt = max(self.spoilt[0], other.spoilt[0]), max(self.spoilt[1], other.spoilt[1])
-        return self._replace(spoilt=spoilt, alignment=math.lcm(self.alignment, other.alignment))
+        return self._replace(
+            spoilt=(max(self.spoilt[0], other.spoilt[0]), max(self.spoilt[1], other.spoilt[1])),
+            alignment=math.lcm(self.alignment, other.alignment),
+            slack=min(self.slack, other.slack),
+        )
 
     def resized(self, more_input: int) -> "Track":
-        return self._replace(size=self.size + int(more_input / self.step))
+        size = self.size + int(more_input / self.step)
+        return self._replace(size=size, slack=self.slack + more_input)
 
     def _then(self, size: int, step: Fraction, first: int, stop: int) -> "Track":
         spoilt = max(first, 0), max(size - stop, 0)
-        return Track(self.source, size, step, spoilt, math.lcm(self.alignment, step.numerator))
-
-
-class Cut(NamedTuple):
-    """One tile, on one axis."""
-
-    source: int  # the input's axis
-    read: slice  # of the input
-    size: int  # of the model's result for that
-    keep: slice  # of that result
-    write: slice  # of the output
-
-
-def cuts(output: Track, length: int, tile: int, least: int) -> Iterator[Cut]:
-    """Cover the output for an input of `length`. The model takes `least` pixels, or more."""
-    unit, step = output.alignment, output.step
-    width = int(max(tile // unit, 1) * unit / step)
-    for start in range(0, output.size, width):
-        stop = min(start + width, output.size)
-        room = start - output.spoilt[0], output.size - stop - output.spoilt[1]
-        before, after = (max(pixels * step // unit, 0) * unit for pixels in room)
-        # All these are multiples of the unit.
-        lacking = max(least - (length - before - after), 0)
-        before, after = before - max(lacking - after, 0), max(after - lacking, 0)
-        shift = int(before / step)
-        yield Cut(
-            output.source,
-            slice(before, length - after),
-            output.resized(-before - after).size,
-            slice(start - shift, stop - shift),
-            slice(start, stop),
-        )
+        alignment = math.lcm(self.alignment, step.numerator)
+        return Track(self.source, size, step, spoilt, alignment, self.slack)

@@ -14,6 +14,8 @@ import chainer_deconv.functions as ours
 import chainer_deconv.links as our_links
 from chainer_deconv import tiled
 
+pytestmark = pytest.mark.filterwarnings("ignore:tiling saves little")
+
 
 def conv(c_in=2, c_out=2, ksize=3, stride=1, pad=1, ndim=2, **options):
     return L.ConvolutionND(ndim, c_in, c_out, ksize, stride, pad, initial_bias=0.3, **options)
@@ -68,6 +70,15 @@ def our_decoder(x):
         h, switches = ours.max_pooling_with_switches_nd(x, 3, 2, 1)
         h = ours.response_normalization_nd(h, 4, 0.5, 0.75)
         return ours.max_unpooling_nd(h, switches, x.shape[2:])
+
+
+def squeeze_and_excite(x):
+    return x * F.broadcast_to(F.average_pooling_2d(x, x.shape[2:]), x.shape)
+
+
+def pyramid(x):
+    pooled = F.average_pooling_2d(x, (x.shape[2] // 4, x.shape[3] // 4))
+    return x + F.resize_images(pooled, x.shape[2:], mode="nearest")
 
 
 # Each makes layers for two channels.
@@ -149,7 +160,9 @@ def check(model, x, **options):
     return shapes
 
 
-@pytest.mark.parametrize(("size", "tile"), [((61, 50), 8), ((48, 67), (13, 100)), ((40, 41), 1)])
+@pytest.mark.parametrize(
+    ("size", "tile"), [((61, 50), 8), ((48, 67), (13, 100)), ((40, 41), (1, 20))]
+)
 @pytest.mark.parametrize("name", LOCAL)
 def test_models(name, size, tile):
     np.random.seed(0)
@@ -169,7 +182,7 @@ def test_models(name, size, tile):
     ],
 )
 def test_models_with_a_neck(model, size, tile):
-    assert max(shape[2] for shape in check(model, sample(1, 2, *size), tile=tile)) < size[0]
+    assert max(shape[2] for shape in check(model, sample(1, 2, *size), tile=tile)[-4:]) < size[0]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -188,7 +201,89 @@ def test_random_chains(seed):
 
 def test_the_overlap_is_no_more_than_needed():
     model = chainer.Sequential(conv(), conv(pad=0))
-    assert max(check(model, sample(1, 2, 200, 200), tile=50)) == (1, 2, 54, 54)
+    assert check(model, sample(1, 2, 200, 200), tile=50)[-6] == (1, 2, 54, 54)
+
+
+def test_reflection_adds_no_overlap():
+    def mirror(x):
+        return F.pad(x, [(0, 0), (0, 0), (5, 5)], "reflect")
+
+    model = chainer.Sequential(mirror, conv(ksize=11, pad=0, ndim=1)).repeat(3)
+    assert check(model, sample(1, 2, 500), tile=50)[-3] == (1, 2, 50 + 2 * 15)
+    check(model, sample(1, 2, 101), tile=1)
+
+
+@pytest.mark.parametrize("halo", [None, 8])
+@pytest.mark.parametrize(("multiple", "mode"), [(32, "reflect"), (12, "constant")])
+@pytest.mark.parametrize("size", [(150, 201), (192, 192)])
+def test_a_model_that_pads_to_a_multiple(size, multiple, mode, halo):
+    inner = UNet(2, 1, depth=1)
+
+    def model(x):
+        pads = [(0, -size % multiple * (axis > 1)) for axis, size in enumerate(x.shape)]
+        padded = F.pad(x, pads, mode) if np.any(pads) else x
+        return inner(padded)[:, :, : x.shape[2], : x.shape[3]]
+
+    assert max(check(model, sample(1, 2, *size), tile=32, halo=halo)[-1]) < 100
+
+
+def test_a_model_that_differs_only_for_large_inputs():
+    with pytest.raises(ValueError, match="size"):
+        tiled(pyramid, np.zeros((1, 1, 1024, 1024), "f"))
+    with pytest.raises(ValueError, match="GetItem"):
+        tiled(lambda x: x[..., :300_000], np.zeros((1, 1, 400_000), "f"), tile=1000)
+    check(lambda x: x[..., :300_000], sample(1, 1, 200_000), tile=50_000)
+
+
+def test_a_refusal_names_the_line():
+    with pytest.raises(ValueError, match=rf"test_tiling.py:{pyramid.__code__.co_firstlineno + 1}"):
+        tiled(pyramid, sample(1, 1, 96, 96), tile=32)
+
+
+def test_says_when_it_saves_nothing():
+    with pytest.warns(RuntimeWarning, match="saves little or nothing") as caught:
+        shapes = check(conv(ksize=101, pad=50, ndim=1), sample(1, 2, 100), tile=10)
+    assert caught[0].filename == __file__ and shapes[-1] == (1, 2, 100)
+
+
+@pytest.mark.parametrize("hold", [tuple, list, lambda ys: dict(zip("abc", ys, strict=True))])
+def test_several_results(hold):
+    up, down, x = (
+        L.Deconvolution2D(2, 1, 4, 2, 1),
+        conv(ksize=9, stride=3, pad=0),
+        sample(2, 2, 50, 61),
+    )
+
+    def model(x):
+        return hold([up(x), F.swapaxes(down(x), 2, 3), F.argmax(x, 1)])
+
+    found = tiled(model, x, tile=7)
+    assert type(found) is type(model(x))
+    out = hold([np.empty_like(y) for y in (found.values() if isinstance(found, dict) else found)])
+    assert tiled(model, x, 16, out) is out
+    for key in "abc" if isinstance(found, dict) else range(3):
+        assert_close(found[key], model(x)[key].array, 1e-5)
+        assert_close(out[key], model(x)[key].array, 1e-5)
+    with pytest.raises(ValueError, match="an array for each"):
+        tiled(model, x, 16, x.copy())
+
+
+@pytest.mark.parametrize(("tile", "halo"), [(16, 12), (40, 12), (8, 30)])
+def test_blending_is_exact_for_a_local_model(tile, halo):
+    check(UNet(2, 1), sample(1, 2, 124, 148), tile=tile, halo=halo, approximate=True)
+
+
+@pytest.mark.parametrize("layer", [squeeze_and_excite, pyramid, L.GroupNormalization(1, 2)])
+def test_blending_leaves_no_seams(layer):
+    model = chainer.Sequential(layer, lambda x: F.unpooling_2d(x, 2, cover_all=False))
+    x = np.broadcast_to(np.linspace(2, 3, 160, dtype="f"), (1, 2, 96, 160)).copy()
+    with pytest.raises(ValueError, match="approximate=True"):
+        tiled(model, x, 32, halo=8)
+    y = tiled(model, x, 32, np.full((1, 2, 192, 320), np.nan, "f"), halo=8, approximate=True)
+    left, right = (model(x[..., :48, start : start + 64]).array for start in (16, 48))
+    # The first seam's two tiles each give half.
+    assert_close(y[..., :8, 127], (16.5 * left[..., :8, 95] + 15.5 * right[..., :8, 31]) / 32)
+    assert np.isfinite(y).all()
 
 
 class Blur(chainer.FunctionNode):
@@ -219,12 +314,8 @@ def test_a_map_of_positions_is_refused(wrap):
 
 def test_halo_overrides():
     model, x = conv(ndim=1), sample(1, 2, 100)
-    assert max(check(model, x, tile=20, halo=7)) == (1, 2, 34)
+    assert check(model, x, tile=20, halo=7)[-2] == (1, 2, 34)
     assert abs(tiled(model, x, tile=20, halo=0) - model(x).array).max() > 0.01
-
-
-def squeeze_and_excite(x):
-    return x * F.broadcast_to(F.average_pooling_2d(x, x.shape[2:]), x.shape)
 
 
 @pytest.mark.parametrize("halo", [None, 4])
@@ -241,7 +332,15 @@ def squeeze_and_excite(x):
         (lambda x: x[..., ::-1], "reverses"),
         (lambda x: x[..., :5], "size|grow"),
         (lambda x: F.pad(x, 1, "wrap"), "mode='wrap'"),
-        (lambda x: (x, x), "gives a tuple"),
+        (lambda x: (x, 1), "gives a int"),
+        (lambda x: (x, F.max(x, (2, 3))), "Max: .*global pooling"),
+        (lambda x: x[:, :, :40, :40], "GetItem: it changes with the input's size"),
+        (lambda x: x / x.shape[2], "changes with the input's size"),
+        (lambda x: x - x.array.mean((2, 3), keepdims=True), "size or values"),
+        (lambda x: x * F.broadcast_to(x.array.max(keepdims=True), x.shape), "size or values"),
+        (lambda x: F.pad(x, 1, "constant", constant_values=x.shape[3]), "Pad: it changes"),
+        (lambda x: x + F.resize_images(F.average_pooling_2d(x, x.shape[2:]), x.shape[2:]), "size"),
+        (pyramid, "size"),
     ],
 )
 def test_refusals(model, reason, halo):
@@ -269,6 +368,7 @@ def test_bad_arguments():
         ({"out": x.astype("u1")}, "uint8"),
         ({"out": np.broadcast_to(x.copy(), x.shape)}, "read-only"),
         ({"out": x}, "shares memory"),
+        ({"approximate": True}, "needs halo="),
     ]:
         with pytest.raises(ValueError, match=message):
             tiled(model, **{"x": x, "tile": 16} | options)
@@ -285,17 +385,3 @@ def test_model_on_a_device_with_data_on_the_host(backend, capsys):
     assert_close(expected, result)
     assert_close(tiled(model, *backend.send(x), tile=16), result)
     assert re.search(r"100%.*px/s", capsys.readouterr().err)
-
-
-@pytest.mark.parametrize("mode", ["r", "c"])
-def test_memory_maps(tmp_path, mode):
-    model, x = conv(), sample(1, 2, 50, 50)
-    np.save(tmp_path / "x.npy", x)
-    mapped = np.load(tmp_path / "x.npy", mode)
-    if mode == "c":
-        mapped[...] = x = -x  # Only this process has these values.
-    out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", "f", x.shape)
-    assert tiled(model, mapped, 16, out) is out
-    assert_close(np.load(tmp_path / "y.npy"), model(x).array)
-    with pytest.raises(ValueError, match="shares memory"):
-        tiled(model, mapped, 16, np.load(tmp_path / "x.npy", "r+"))

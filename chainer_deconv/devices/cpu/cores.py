@@ -1,11 +1,13 @@
 """How many cores this process should use."""
 
 import contextlib
+import contextvars
 import functools
 import math
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 _MPI_VARIABLES = (
@@ -17,13 +19,25 @@ _SLURM_VARIABLE = "SLURM_STEP_TASKS_PER_NODE"  # such as "4(x2),3"
 
 ROOT = Path("/")
 
+# The processes of a cluster on this host, while this one works for it.
+workers: contextvars.ContextVar[int | None] = contextvars.ContextVar("workers", default=None)
+
+
+@contextlib.contextmanager
+def shared_among(count: int | None) -> Iterator[None]:
+    token = workers.set(count)
+    try:
+        yield
+    finally:
+        workers.reset(token)
+
 
 def allowed_cores() -> int:
     """Those of its affinity, within its cgroup's quota and its MPI rank's share of the host."""
     own, (ranks, variable) = _cores_of(0), local_ranks()
     # A rank may be bound to some of the launcher's cores, or to none: either way it has a share.
     whole = own if ranks == 1 else max(_cores_of(_launcher(variable)), own)
-    return min(own, max(min(whole, quota()) // ranks, 1))
+    return min(own, max(min(whole, quota()) // (workers.get() or ranks), 1))
 
 
 def local_ranks() -> tuple[int, str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from chainer_deconv.core import settings
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import ArgumentError, NotInstalled, Refusal
-from chainer_deconv.devices.cpu.cores import allowed_cores
+from chainer_deconv.devices.cpu.cores import allowed_cores, workers
 
 CYCLES_PER_THREAD = 150_000  # Less work than this is done before another thread would wake.
 MOST_THREADS = 64
@@ -53,6 +53,8 @@ def level(asked: str | None) -> Level:
 def allowed_threads() -> int:
     # OpenMP allows a list, for nested regions.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked == "1" and workers.get():  # Dask sets that for every worker.
+        asked = ""
     return min((int(asked) if asked.isdecimal() else 0) or allowed_cores(), MOST_THREADS)
 
 

@@ -32,6 +32,7 @@ def run(
     a: Array,
     b: Array = None,
     c: Array = None,
+    *,
     scalar: float = 0.0,
     dtype: Dtype | None = None,
 ) -> Array:

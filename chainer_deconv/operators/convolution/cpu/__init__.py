@@ -2,6 +2,7 @@
 
 import functools
 import math
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Option(NamedTuple):
 def options(problem: Problem, level: native.Level, may_merge: bool = True) -> list[Option]:
     """The likely fastest first. Leaving out idle taps takes a copy of W, which may not pay."""
     layer, plain = normalized(problem.geometry, may_merge), Rewrite(problem)
-    forms = [(plain, layer, _METHODS)]
+    forms: list[tuple[Rewrite, Normalized, tuple[ModuleType, ...]]] = [(plain, layer, _METHODS)]
     if layer.taps:
         whole = normalized(problem.geometry, may_merge, may_crop=False)
         forms.append((plain._replace(suffix=", with idle taps"), whole, _METHODS))
