@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 CORE_SOURCES := $(shell find chainer_deconv -name '*.[ch]pp' -o -name '*.inc' -o -name '*.h')
 
 .PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized test-compilers
-.PHONY: lint docs benchmark
+.PHONY: lint docs benchmark wheel
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
@@ -48,10 +48,15 @@ docs: $(VENV)/has-dev
 benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)
 
+wheel: $(VENV)/has-wheel
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
 $(VENV)/has-test: setup.cfg setup.py $(CORE_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[test]' $(PINS)
-	$(BIN)/chainer-deconv install-chainer
+	$(BIN)/chainer-deconv install-chainer --with chainercv
 	$(BIN)/python -m compileall -q chainer_deconv
 	touch $@
 

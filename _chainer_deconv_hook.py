@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class _WatchForChainer:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name != "chainer":
+        if name not in ("chainer", "chainercv"):
             return None
         try:
             from chainer_deconv.compat import RepairingFinder
@@ -30,3 +30,8 @@ class _WatchForChainer:
 
 if os.environ.get("CHAINER_DECONV_HOOK") != "0":
     sys.meta_path.insert(0, _WatchForChainer)
+
+if os.environ.get("_CHAINER_DECONV_ALIASES"):  # "chainer-deconv run" sets it.
+    import _chainer_deconv_aliases
+
+    _chainer_deconv_aliases.install()

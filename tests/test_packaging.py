@@ -49,8 +49,13 @@ def test_wheel_then_chainer(dist, run, installer):
         run("pip", "install", "--upgrade", "pip")
     elif installer == "uv":
         run("pip", "uninstall", "--yes", "pip")
-    run("chainer-deconv", "install-chainer")
-    code = "import chainer.testing, setuptools; print(setuptools.__version__.split('.')[0])"
+    run("chainer-deconv", "install-chainer", "--with", "chainercv", CC="none", CXX="none")
+    assert (
+        run("python", "-c", "import importlib.util as u; print(u.find_spec('tests'))") == "None\n"
+    )
+    code = (
+        "import chainercv, chainer.testing, setuptools; print(setuptools.__version__.split('.')[0])"
+    )
     assert int(run("python", "-c", code)) >= 81
 
 

@@ -4,16 +4,15 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 
-from chainer_deconv.cli import applier
+from chainer_deconv.cli import applier, installer
 from chainer_deconv.cli.doctor import doctor
-from chainer_deconv.cli.installer import install_chainer
 from chainer_deconv.cli.runner import profile, run
 
 __all__ = ["main"]
 
 _COMMANDS: dict[str, Callable[..., int]] = {
     "doctor": doctor,
-    "install-chainer": install_chainer,
+    "install-chainer": installer.install_chainer,
     "run": run,
     "profile": profile,
     "apply": applier.apply,
@@ -39,5 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             help="what you would give to python: SCRIPT ARGS or -m MODULE ARGS",
         )
     applier.add_arguments(parsers["apply"])
+    installer.add_arguments(parsers["install-chainer"])
     options = vars(parser.parse_args(words))
     return int(options.pop("command")(**options))

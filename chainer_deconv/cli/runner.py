@@ -30,6 +30,8 @@ def _start(arguments: Sequence[str], extra: dict[str, str]) -> int:
     variables = {**os.environ, settings.PATCH_VARIABLE: ",".join(settings.patch_request()) or "1"}
     variables |= extra
     variables.pop("CHAINER_DECONV_HOOK", None)
+    has_aliases = os.environ.get("CHAINER_DECONV_ALIASES") != "0"
+    variables["_CHAINER_DECONV_ALIASES"] = "1" if has_aliases else ""
     if "_chainer_deconv_hook" not in sys.modules:
         folders = str(Path(__file__).with_name("startup")), variables.get("PYTHONPATH")
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -4,6 +4,7 @@ import importlib.util
 
 from chainer_deconv.compat import (  # noqa: F401  Importing one lists its repairs.
     for_chainer,
+    for_chainercv,
     for_cupy,
     for_h5py,
     for_numpy,

@@ -95,6 +95,12 @@ class With:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)
 
+    def __eq__(self, other: object) -> bool:
+        return self._module is (other._module if isinstance(other, With) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._module)
+
 
 def try_import(name: str) -> ModuleType | None:
     with warnings.catch_warnings():
