@@ -27,7 +27,9 @@ from chainer_deconv import ops
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.cpu.cores import allowed_cores
+from chainer_deconv.operators.convolution import cpu
 from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
+from chainer_deconv.operators.convolution.cpu.transforms import transforms
 from chainer_deconv.operators.convolution.geometry import Pass
 
 pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
@@ -277,3 +279,38 @@ def test_offsets_past_two_to_the_31(backend):
     apart[...] = x
     y = ops.deconvolution(apart, W, b, **layer.options)
     reference.assert_close(y, reference.deconvolution(layer, x, W, b))
+
+
+@pytest.mark.parametrize(
+    ("layer", "suffix"),
+    [
+        (Layer((21, 26), 3, 1, 1, c_in=32, c_out=40), "flipped"),
+        (Layer((21, 26), 3, 1, 4, dilate=4, c_in=32, c_out=40), "flipped, in phases"),
+        (Layer((700,), 3, 1, 0, dilate=9, c_in=64, c_out=32, groups=2), "in phases"),
+    ],
+)
+def test_rewritten_layers(backend, layer, suffix):
+    def rewritten(problem):
+        found = on_level(None)(problem)
+        return [candidate for candidate in found if "winograd" in candidate.name]
+
+    names = [each.name for each in rewritten(problem(layer)._replace(device=CPU))]
+    assert any(f", {suffix} on" in name for name in names)
+    assert all(check_candidates(backend, layer, "float32", rewritten))
+
+
+def test_transformed_filters_kept_or_not(backend, monkeypatch):
+    layer = Layer((90, 90), 3, 1, 1, c_in=32, c_out=32)
+    for most in 0, 1 << 30:
+        monkeypatch.setattr(winograd, "KEPT_BYTES", most)
+        options = cpu.options(problem(layer)._replace(device=CPU), native.level(None))
+        option = next(each for each in options if each.schedule.name.startswith("winograd"))
+        assert bool(option.schedule.terms["kept_point"]) == bool(most)
+        assert all(check_candidates(backend, layer, "float32", on_level(None)))
+
+
+@pytest.mark.parametrize(("tile", "taps"), [(2, 2), (3, 3), (4, 3), (6, 3), (4, 5)])
+def test_winograd_matrices_have_true_zeros(backend, tile, taps):
+    """Products with their rounding errors would be subnormal, and seven times as slow."""
+    values = abs(transforms(tile, taps).values)
+    assert not values.all() and values[values > 0].min() > 1e-6

@@ -3,7 +3,7 @@
 ``python -m benchmarks.costs --sweep 400 --fit 2`` times every schedule of random layers on one
 thread at 2 GHz, and prints this table: a fit of the relative errors by non-negative least squares.
 These numbers are one fit to about 1,600 layers on two Xeons, Skylake and Sapphire Rapids, with
-AVX-512. A term that costs nothing is covered there by others.
+AVX-512. A term that costs nothing is covered there by others. ``kept_point`` is an estimate.
 """
 
 COSTS: dict[str, dict[str, float]] = {

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "planes.hpp"
 #include "devices/cpu/src/team.hpp"
@@ -37,6 +38,7 @@ class Direct {
  private:
   struct Workspace {
     Buffer<T> source, target;
+    Lookahead lookahead;
   };
 
   // Target planes whose taps have the same offsets, and so can be rows of one product.
@@ -71,15 +73,25 @@ class Direct {
           Team::check_interruption();
           const Index depth = std::min(source_chunk_, source_.channels - from);
           if (!is_packed) pack(source_, group, from, depth, reads, source, source_step_);
+          Lookahead& lookahead = workspace_[member].lookahead;
+          if (const Index next = from + depth; next < source_.channels) {
+            expect(source_, group, next, std::min(depth, source_.channels - next), reads,
+                   lookahead);
+          } else {
+            expect(target_, group, first, count, writes, lookahead);
+            if (unit + 1 == units && item + 1 < boxes_ * shares && reads.runs.size() <= 4)
+              expect(source_, 0, 0, source_chunk_,
+                     planes_.runs(planes_.box_at(item / shares + 1), source_, true), lookahead);
+          }
           for (const Family& family : families) {
             const T* weights =
                 family.weights + from * family.taps_per_plane +
                 (group * target_.channels + first) * family.planes * family.weights_row;
-            multiply_in_slabs(kernels_,
-                              {count * family.planes, box.length, depth * family.taps_per_plane,
-                               weights, family.weights_row, 1, source, family.source_rows.data(),
-                               target, family.target_rows.data(), from > 0},
-                              depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
+            lookahead.multiply(kernels_,
+                               {count * family.planes, box.length, depth * family.taps_per_plane,
+                                weights, family.weights_row, 1, source, family.source_rows.data(),
+                                target, family.target_rows.data(), from > 0},
+                               depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
           }
         }
         unpack(group, first, count, box.length, writes, target);
@@ -123,6 +135,13 @@ class Direct {
       }
     });
     partial.add_up(team_);
+  }
+
+  static void expect(const Array& array, Index group, Index first, Index count, const Runs& runs,
+                     Lookahead& lookahead) {
+    for (const Runs::Run& run : runs.runs)
+      lookahead.expect(array.channel(group, first) + run.bytes, run.count * runs.pixel_stride,
+                       count, array.channel_stride);
   }
 
   void pack(const Array& array, Index group, Index first, Index count, const Runs& runs, T* planes,

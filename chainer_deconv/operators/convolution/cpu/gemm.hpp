@@ -5,6 +5,7 @@
 // and tiny maps, along the taps.
 #pragma once
 
+#include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "unfolding.hpp"
 
@@ -69,6 +70,7 @@ class Gemm {
   struct Workspace {
     Block W, coarse, columns, transposed, sums;
     Unfolding unfolding;
+    Lookahead lookahead;
   };
 
   // An array as a matrix.
@@ -106,8 +108,18 @@ class Gemm {
         const Block& W =
             upward ? read_W(group, taps, channels, own) : read_W(group, channels, taps, own);
         const Block& columns = gather(source, taps, pixels, schedule_.along_taps, own.columns, own);
-        if (upward) multiply(columns, false, W, sums, true);
-        else if (!schedule_.along_taps) multiply(W, false, columns, sums, true);
+        if (!schedule_.along_taps) {
+          const bool is_last = (number + 1) * step >= depth;
+          const Index coming = item + is_last;
+          const Range next = part(is_last ? 0 : number + 1, step, depth);
+          if (coming / down / across == group) {
+            expect(source, next, part(coming / down % across, schedule_.pixels, pixels_), own);
+            expect_W(group, part(coming % down, together, targets), next, own);
+          }
+          if (is_last) expect(target, channels, pixels, own);
+        }
+        if (upward) multiply(columns, false, W, sums, true, own);
+        else if (!schedule_.along_taps) multiply(W, false, columns, sums, true, own);
         else if (coarse_by_pixel_) dots(columns, W, sums);
         else dots(W, columns, sums);
       }
@@ -182,8 +194,17 @@ class Gemm {
                                   {fine_channels.first * job_.taps + taps.first, taps.count}, own);
           if (down == 0 || channels.count < channels_)
             gather(coarse, channels, pixels, coarse_by_pixel_, own.coarse, own);
-          if (schedule_.along_taps) multiply(own.coarse, !coarse_by_pixel_, W, columns, number > 0);
-          else multiply(W, true, own.coarse, columns, in_place || number > 0);
+          if (const Index next = number + 1; next * schedule_.channels < channels_) {
+            const Range coming = part(next, schedule_.channels, channels_);
+            expect(coarse, coming, pixels, own);
+            expect_W(group, coming, {fine_channels.first * job_.taps + taps.first, taps.count},
+                     own);
+          } else if (in_place) {
+            expect(box_matrix(job_.fine, group, starts, box), fine_channels, pixels, own);
+          }
+          if (schedule_.along_taps)
+            multiply(own.coarse, !coarse_by_pixel_, W, columns, number > 0, own);
+          else multiply(W, true, own.coarse, columns, in_place || number > 0, own);
         }
         if (!in_place)
           unfold(fine, taps, pixels, schedule_.along_taps, columns, own, kernels_.add_rows);
@@ -214,10 +235,15 @@ class Gemm {
         const Block& coarse =
             gather(coarse_array, channels, pixels, coarse_by_pixel_, own.coarse, own);
         const Block& columns = gather(fine, taps, pixels, along_taps, own.columns, own);
-        if (along_taps) multiply(coarse, coarse_by_pixel_, columns, sums, step > begin);
+        if (step + 1 < steps) {
+          expect(coarse_array, channels, part(step + 1, schedule_.pixels, pixels_), own);
+          expect(fine, taps, part(step + 1, schedule_.pixels, pixels_), own);
+        }
+        const bool adds = step > begin;
+        if (along_taps) multiply(coarse, coarse_by_pixel_, columns, sums, adds, own);
         else if (is_transposed)
-          multiply(columns, false, transpose(coarse, pixels.count, own), sums, step > begin);
-        else multiply(coarse, false, transpose(columns, pixels.count, own), sums, step > begin);
+          multiply(columns, false, transpose(coarse, pixels.count, own), sums, adds, own);
+        else multiply(coarse, false, transpose(columns, pixels.count, own), sums, adds, own);
       }
       const Block& result = is_transposed ? transpose(sums, channels.count, own) : sums;
       T* const W = partial[share] + (group * channels_ + channels.first) * taps_ + taps.first;
@@ -228,13 +254,32 @@ class Gemm {
   }
 
   // c (+)= a b, or the same with the transpose of a.
-  void multiply(const Block& a, bool is_transposed, const Block& b, Block& c,
-                bool accumulate) const {
-    multiply_in_slabs(kernels_,
-                      {c.rows, c.columns, b.rows, a.data(), is_transposed ? 1 : a.pitch,
-                       is_transposed ? a.pitch : 1, b.data(), b.offsets.data(), c.data(),
-                       c.offsets.data(), accumulate},
-                      b.rows);
+  void multiply(const Block& a, bool is_transposed, const Block& b, Block& c, bool accumulate,
+                Workspace& own) const {
+    own.lookahead.multiply(kernels_,
+                           {c.rows, c.columns, b.rows, a.data(), is_transposed ? 1 : a.pitch,
+                            is_transposed ? a.pitch : 1, b.data(), b.offsets.data(), c.data(),
+                            c.offsets.data(), accumulate},
+                           b.rows);
+  }
+
+  // With several taps, a block's rows overlap, and most are in the cache anyway.
+  void expect(const Matrix& matrix, Range taps, Range pixels, Workspace& own) const {
+    if (schedule_.along_taps || matrix.taps.spatial() > 1) return;
+    own.unfolding.each_row(
+        matrix.image, matrix.taps, taps, matrix.pixels, pixels, static_cast<T*>(nullptr), 0,
+        [&](const Rows<T>& rows) {
+          for (const RowRun* run = rows.runs; run < rows.runs + rows.run_count; ++run)
+            own.lookahead.expect(rows.elements + run->bytes, run->count * rows.stride, rows.rows,
+                                 rows.row_stride);
+        });
+  }
+
+  void expect_W(Index group, Range channels, Range taps, Workspace& own) const {
+    if (schedule_.reads_W_in_place) return;
+    own.lookahead.expect(
+        job_.W + job_.filter_bytes(group, channels.first, 0) + taps.first * job_.W_item,
+        taps.count * job_.W_item, channels.count, taps_ * job_.W_item);
   }
 
   // c += a times the transpose of b.

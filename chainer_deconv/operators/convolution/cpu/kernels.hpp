@@ -119,14 +119,19 @@ template <class T>
 const Kernels<T>& kernels_at(Level level);
 
 // Keeps a slab of b, which has `lines` distinct rows, in the first-level cache for all rows of a.
-template <class T>
-void multiply_in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines) {
+template <class T, class Multiply>
+void in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines, Multiply multiply) {
   const Index fitting = (16 << 10) / Index(sizeof(T)) / lines,
               unit = (part.rows % 6 ? 3 : 1) * kernels.panel;
   const Index slab = std::max<Index>(fitting / unit, 1) * unit;
   for (Index left = part.columns; left > 0;
        left -= part.columns, part.b += part.columns, part.c += part.columns) {
     part.columns = left < slab + unit ? left : slab;
-    kernels.multiply(part);
+    multiply(part);
   }
+}
+
+template <class T>
+void multiply_in_slabs(const Kernels<T>& kernels, const Product<T>& whole, Index lines) {
+  in_slabs(kernels, whole, lines, kernels.multiply);
 }

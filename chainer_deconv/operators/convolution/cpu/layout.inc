@@ -39,7 +39,8 @@ void to_lanes(const Lanes<T>& given) {
     Index i = 0;
     for (; i + n <= count; i += n)
       block_to_lanes<T, true>(p, pixels + i * sizeof(T), stride, first + i, n);
-    if (i < count) block_to_lanes<T, false>(p, pixels + i * sizeof(T), stride, first + i, count - i);
+    if (i < count)
+      block_to_lanes<T, false>(p, pixels + i * sizeof(T), stride, first + i, count - i);
   }
 }
 

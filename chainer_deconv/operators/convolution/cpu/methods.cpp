@@ -88,9 +88,9 @@ WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
                 &sizes = numbers.take(5), &flags = numbers.take(1, 0);
   require(sizes[0] % lanes == 0 && sizes[1] % lanes == 0, "strips must be whole vectors");
   require(!reals.empty(), "the matrices do not fit the tiles");
-  WinogradSchedule schedule{tile,     box,      sizes[0],
-                            sizes[1], sizes[2], sizes[3],
-                            sizes[4], flags[0] > 0, reals[0], {reals.begin() + 1, reals.end()}};
+  WinogradSchedule schedule{
+      tile,     box,      sizes[0],     sizes[1], sizes[2],
+      sizes[3], sizes[4], flags[0] > 0, reals[0], {reals.begin() + 1, reals.end()}};
   size_t count = 0, i = 0;
   for (const TileAxis& axis : tile_axes(job, schedule)) {
     require(axis.points <= most_points && (axis.taps > 1 || axis.tile == 1), "a tile is too large");

@@ -32,7 +32,8 @@ void moments(const char* elements, int item, Index count, T* sums, Index pitch) 
   T stage[staged];
   for (Index first = 0; first < count; first += staged) {
     const Index length = std::min(staged, count - first);
-    const T* const values = loaded(Run{const_cast<char*>(elements), item, item}.from(first), length, stage);
+    const T* const values =
+        loaded(Run{const_cast<char*>(elements), item, item}.from(first), length, stage);
     for (Index i = 0; i < length; i += lanes<T>) {
       const Vector<T> value =
           i + lanes<T> <= length ? get(values + i) : get_first(values + i, length - i);

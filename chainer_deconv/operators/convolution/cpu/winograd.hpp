@@ -153,13 +153,14 @@ class Winograd {
       const auto block = block_at(group, number, strip);
       const T* const source = spectra + number * spectrum_size_ * pitch_;
       const auto add_product = [&](Index column, Index point, const T* matrix) {
-        kernels_.multiply(
-            {tiles, filters_.columns, filters_.rows(block), source + point * tiles * pitch_, pitch_,
-             1, matrix, panel_rows_.data(), result + point * tiles * across_.width + column,
-             tile_rows_.data(), number > 0});
+        kernels_.multiply({tiles, filters_.columns, filters_.rows(block),
+                           source + point * tiles * pitch_, pitch_, 1, matrix, panel_rows_.data(),
+                           result + point * tiles * across_.width + column, tile_rows_.data(),
+                           number > 0});
       };
       if (!schedule_.keeps_W) transform_W(block, visits, workspace, add_product);
-      for (Index column = 0; schedule_.keeps_W && column < across_.width; column += filters_.columns)
+      for (Index column = 0; schedule_.keeps_W && column < across_.width;
+           column += filters_.columns)
         for (Index point = visits.first; point < visits.stop; ++point)
           add_product(column, point, kept_matrix(group, strip, number, column, point));
     }
