@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from chainer.functions.activation.elu import ELU
 from chainer.functions.activation.leaky_relu import LeakyReLU, _LeakyReLUGrad
 from chainer.functions.activation.prelu import PReLUFunction
@@ -11,6 +12,7 @@ from chainer.functions.activation.sigmoid import Sigmoid
 from chainer.functions.activation.tanh import Tanh
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
+from chainer_deconv.devices import CPU
 from chainer_deconv.operators import channel_sum, pointwise
 from chainer_deconv.patching.table import (
     BACKWARD,
@@ -24,12 +26,25 @@ from chainer_deconv.patching.table import (
     require,
     require_host_floats,
     require_on_any_device,
+    require_size,
 )
+
+# By formula: how many times the usual size it takes for our kernel to win.
+_CHEAP_IN_NUMPY = {
+    "relu": 4,
+    "relu_gradient": 4,
+    "hyperbolic_tangent": 512,
+    "sigmoid": 16,
+    "sigmoid_gradient": 4,
+    "hyperbolic_tangent_gradient": 8,
+}
 
 
 def _apply(formula: str, node: Any, option: str | None, *arrays: Array) -> Array:
     """The node's `option` must be positive, so that the result has the sign of the input."""
     require_on_any_device(*arrays)
+    if type(x := arrays[0]) is np.ndarray and x.itemsize > 2:
+        require_size(x.size, CPU.small_size * _CHEAP_IN_NUMPY.get(formula, 1))
     # Chainer rounds it to the array's type.
     scalar = float(arrays[0].dtype.type(getattr(node, option))) if option else 1.0
     require(scalar > 0, f"its {option} is not positive")

@@ -9,6 +9,7 @@ from chainer.functions.math import basic_math
 from chainer.functions.noise.dropout import Dropout, DropoutGrad
 
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.devices import CPU
 from chainer_deconv.operators import pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
@@ -22,6 +23,8 @@ from chainer_deconv.patching.table import (
     require_rows,
     require_worth_threads,
 )
+
+_DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
 
 
 def _require_served(*arrays: Array) -> None:
@@ -67,8 +70,9 @@ def _mask(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,) = inputs
     _require_served(x)
     if node.mask is None:  # From the same random numbers as Chainer's. It uses this if we decline.
-        is_kept = np.random.rand(*x.shape) >= node.dropout_ratio
-        node.mask = is_kept * x.dtype.type(1 / (1 - node.dropout_ratio))
+        node.mask, scale = CPU.empty(x.shape, x.dtype), x.dtype.type(1 / (1 - node.dropout_ratio))
+        for part in np.array_split(node.mask.reshape(-1), x.size // _DRAWN_AT_ONCE + 1):
+            np.multiply(np.random.rand(part.size) >= node.dropout_ratio, scale, out=part)
     require(isinstance(node.mask, np.ndarray), "its mask is not an array")
     _require_served(x, node.mask)
     return (pointwise.run("multiply", x, node.mask),)

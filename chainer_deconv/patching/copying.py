@@ -113,10 +113,11 @@ def _shuffle(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
 @declining
 def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
-    require_size(x.size)
+    require_size(x.size, 4 * CPU.small_size)
     require_host_floats(x)
     n, channels, h, w = x.shape
     require(r > 0 and channels % r**2 == 0, "r does not fit the array")
+    require(w >= SHORTEST_ROW, "its rows are short")
     source, target = _shuffle(x, y := CPU.empty((n, channels // r**2, h * r, w * r), x.dtype), r)
     assign(target, source)
     return (y,)
@@ -125,7 +126,7 @@ def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 @declining
 def _space_to_depth(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
-    require_size(x.size)
+    require_size(x.size, 4 * CPU.small_size)
     require_host_floats(x)
     n, channels, h, w = x.shape
     require(r > 0 and h % r == w % r == 0, "r does not fit the array")

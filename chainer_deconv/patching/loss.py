@@ -11,6 +11,7 @@ from chainer.functions.loss.mean_absolute_error import MeanAbsoluteError
 from chainer.functions.loss.mean_squared_error import MeanSquaredError
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
+from chainer_deconv.devices import CPU
 from chainer_deconv.operators import channel_sum, pointwise, softmax
 from chainer_deconv.patching.table import (
     ANYWHERE,
@@ -32,7 +33,7 @@ Arrays = Sequence[Array]
 
 def _as_map(x: Array, axis: Any = 1) -> Array:
     """As (samples, classes, pixels)."""
-    require_size(x.size, 1 << 12)
+    require_size(x.size, 2 * CPU.small_size)
     require_host_floats(x)
     require(isinstance(axis, int) and -x.ndim <= axis < x.ndim, "its axis is unusual")
     pixels = math.prod(x.shape[axis % x.ndim + 1 :])

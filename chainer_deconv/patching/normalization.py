@@ -97,6 +97,7 @@ def _fixed(node: Any, inputs: Arrays) -> Arrays:
 
 @fused_backward
 def _fixed_backward(node: Any, x: Array, gamma: Array, mean: Array, _: Array, gy: Array) -> Arrays:
+    require_size(x.size, 1 << 8)
     as_map, scales, mean, inv_std = _as_map(x, node.axis, gamma, mean, node.inv_std)
     (gy,) = _as_map(gy, node.axis)
     gx, *sums = normalization.gradients(as_map, gy, scales, mean, inv_std, is_fixed=True)

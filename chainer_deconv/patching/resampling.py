@@ -151,6 +151,7 @@ def _unpooling_gradient(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _upsampling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
+    require(x.shape[-1] > 1, "its rows are short")
     lines = _unpooling_windows(node, x, (node.outh, node.outw))
     y = resampling.at_taps(x, _indices(node), lines, transposed=True)
     node._in_dtype, (node.outh, node.outw) = x.dtype, y.shape[2:]
@@ -160,6 +161,7 @@ def _upsampling(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
     gy = _input(inputs)
+    require(gy.shape[-1] > 2, "its rows are short")
     return (resampling.at_taps(gy, _indices(node), _windows(node, gy.shape[2:], "one")),)
 
 

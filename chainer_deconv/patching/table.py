@@ -19,6 +19,7 @@ from chainer_deconv.graph.quick import arrays_if_no_graph, plain_arrays, result_
 FORWARD = "forward_cpu", "forward_gpu"
 ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
 SHORTEST_ROW = 8  # Vectors run along the last axis.
+TOO_SMALL = "it is so small that Chainer is as fast"
 
 _FLOATS = {np.dtype(letter) for letter in "efd"}
 
@@ -80,12 +81,12 @@ def require(condition: object, reason: str) -> None:
 
 def require_size(size: int, least: int | None = None) -> None:
     if size < (CPU.small_size if least is None else least) or not size:
-        raise Declined("it is so small that Chainer is as fast")
+        raise Declined(TOO_SMALL)
 
 
 def require_worth_threads(array: Array, size: int | None = None) -> None:
     """For what NumPy does in one pass at memory speed. It is slow at float16."""
-    least = CPU.small_size * (1 if array.itemsize == 2 else 8)
+    least = CPU.small_size * (1 if array.itemsize == 2 else 32)
     require_size(array.size if size is None else size, least)
 
 

@@ -16,7 +16,9 @@ from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
 from chainer_deconv.devices import CPU
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching.table import (
+    TOO_SMALL,
     Row,
+    decline,
     declining,
     require,
     require_host_floats,
@@ -65,6 +67,8 @@ _RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
     RMSpropRule: _rmsprop,
     AdamRule: _adam,
 }
+# In small sizes. The fewer passes Chainer makes, the larger an array must be for our kernel to win.
+_LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 4, RMSpropRule: 0.5, AdamRule: 0}
 
 
 def _step(kind: type, rule: Any, array: Array, gradient: Array, *others: Any) -> None:
@@ -81,10 +85,12 @@ def _numbers(*values: Any) -> tuple[float, ...]:
 
 
 def _update_core(kind: type) -> Row:
-    def update_core_cpu(rule: Any, parameter: Any) -> None:
-        if (gradient := parameter.grad) is not None:
-            require_size(gradient.size)
-            _step(kind, rule, parameter.array, gradient)
+    def update_core_cpu(rule: Any, parameter: Any) -> Any:
+        if (gradient := parameter.grad) is None:
+            return None
+        if gradient.itemsize > 2 and gradient.size < _LEAST_SIZES[kind] * CPU.small_size:
+            return decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
+        return _step(kind, rule, parameter.array, gradient)
 
     return Row(kind, ("update_core_cpu",), declining(update_core_cpu))
 
@@ -103,7 +109,8 @@ def _update(rule: Any, parameter: Any) -> Any:
         return NotImplemented
     if not (rule._use_fp32_update and array.dtype == np.float16):
         # Chainer divides the gradient in place, where a program may look at it afterwards.
-        return _step(type(rule), rule, array, parameter.grad) if scale is None else NotImplemented
+        is_on_host = all(type(each) is np.ndarray for each in rule._state.values())
+        return rule.update_core_cpu(parameter) if scale is None and is_on_host else NotImplemented
     if rule._fp32_param is None:
         return NotImplemented
     narrow, factor = CPU.empty(array.shape, array.dtype), 1 / float(scale or 1)
@@ -116,7 +123,7 @@ def _update(rule: Any, parameter: Any) -> Any:
 def _decay(hook: Any, rule: Any, parameter: Any) -> None:
     array, gradient = parameter.array, parameter.grad
     if array is not None and gradient is not None:
-        require_size(array.size)
+        require_size(array.size, CPU.small_size * (1 if array.itemsize == 2 else 8))
         require_host_floats(array, gradient)
         (rate,), scale = _numbers(hook.rate), float(parameter._loss_scale or 1)
         update.run("sgd", gradient, array, (), (-rate * scale,))

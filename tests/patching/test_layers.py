@@ -58,6 +58,7 @@ CASES = {
     "fixed batch norm": (fixed, MAP, [8], [8], [8], [8]),
     "group norm": (lambda x, *others: F.group_normalization(x, 2, *others), VOLUME, [4], [4]),
     "layer norm": (F.layer_normalization, ROWS, [40], [40]),
+    "linear": (F.linear, (5, 70), (64, 70), [64]),
     "relu": (F.relu, MAP),
     "leaky relu": (F.leaky_relu, MAP),
     "elu": (lambda x: F.elu(x, 0.7), MAP),
@@ -133,7 +134,7 @@ def run(name, arrays, forward=stock, backward=stock, order=1):
 def test_values_and_gradients(kernels, caplog, name, dtype):
     caplog.set_level("INFO", "chainer_deconv")
     found = run(name, draw(CASES[name][1:], dtype), patched, patched)
-    assert kernels and not [line for line in caplog.messages if "short" not in line]
+    assert kernels and all("short" in line for line in caplog.messages)
     for result, wanted in zip(found, run(name, draw(CASES[name][1:], "d")), strict=True):
         assert result.dtype == (dtype if wanted.dtype.kind == "f" else wanted.dtype)
         assert_close(result, wanted, 3 * TOLERANCE[np.dtype(dtype).itemsize])
@@ -179,7 +180,8 @@ def test_threads_change_no_bit(kernels, monkeypatch, name):
     assert found[0] == found[1]
 
 
-@every_case
+# A linear layer is a convolution, which that back end has.
+@pytest.mark.parametrize("name", [name for name in CASES if name != "linear"])
 def test_forcing_numpy_leaves_it_to_chainer(kernels, name):
     arrays = draw(CASES[name][1:], "f")
     with chainer_deconv.using_backend("numpy"):

@@ -10,7 +10,7 @@ from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape, ceil_div
 
 SMALLEST = 1 << 16  # bytes; the C library keeps smaller blocks itself
-SLACK = 1.25  # The pool holds at most this much more than its arrays have needed at one time.
+SPARE = 64 << 20  # bytes; blocks of one size lie idle while a model needs those of another
 _LINE = 64  # Vectors are faster if they do not cross cache lines.
 
 
@@ -54,7 +54,8 @@ class Pool:
         self._collect()
         if blocks := self._idle.get(size):
             return blocks.pop()
-        self._shrink_to(min(SLACK * max(self.peak, self.used + size), self.limit) - size)
+        needed = max(self.peak, self.used + size)  # at one time
+        self._shrink_to(min(needed + min(needed, needed // 4 + SPARE), self.limit) - size)
         if self.held + size > self.limit:
             return None
         try:
@@ -72,7 +73,7 @@ class Pool:
             self._idle[len(block)] = blocks = self._idle.pop(len(block), [])
             blocks.append(block)
 
-    def _shrink_to(self, size: float) -> None:
+    def _shrink_to(self, size: int) -> None:
         for own, blocks in list(self._idle.items()):
             while blocks and self.held > size:
                 del blocks[0]

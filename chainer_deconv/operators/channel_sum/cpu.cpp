@@ -25,7 +25,8 @@ void sum_channels(const Call& call, const Reals& array, const Result& sums) {
     double total = 0;
     const Index start = item % parts * part;
     runs.each_run(start, std::min(start + part, size), [&](const Traversal::Runs& of, Index count) {
-      total += sum_run({of[0].data + item / parts * array.strides[1], of[0].item, of[0].stride}, count);
+      total +=
+          sum_run({of[0].data + item / parts * array.strides[1], of[0].item, of[0].stride}, count);
     });
     totals[item] = total;
   });

@@ -92,8 +92,9 @@ void normalize(const Call& call, Index groups, const Reals& x, const Reals& gamm
                const Reals& beta, const Result& y, const Result& mean, const Result& variance,
                const Result& inv_std, double eps) {
   const Result* statistics[] = {&mean, &variance, &inv_std};
-  (any_is_double({&x, &gamma}) ? normalize_in<double> : normalize_in<float>)(
-      call, groups, x, gamma, beta, y, statistics, eps);
+  (any_is_double({&x, &gamma}) ? normalize_in<double> : normalize_in<float>)(call, groups, x, gamma,
+                                                                             beta, y, statistics,
+                                                                             eps);
 }
 
 void normalize_by(const Call& call, const Reals& x, const Reals& gamma, const Reals& beta,
@@ -155,8 +156,9 @@ void gradients_in(const Call& call, Index groups, Index is_fixed, const Reals& x
 void gradients(const Call& call, Index groups, Index is_fixed, const Reals& x, const Reals& gy,
                const Reals& gamma, const Reals& mean, const Reals& inv_std, const Result& gx,
                const Result& ggamma, const Result& gbeta) {
-  (any_is_double({&x, &gamma}) ? gradients_in<double> : gradients_in<float>)(
-      call, groups, is_fixed, x, gy, gamma, mean, inv_std, gx, ggamma, gbeta);
+  (any_is_double({&x, &gamma}) ? gradients_in<double>
+                               : gradients_in<float>)(call, groups, is_fixed, x, gy, gamma, mean,
+                                                      inv_std, gx, ggamma, gbeta);
 }
 
 const Binding bindings[] = {{"normalize", normalize},

@@ -24,8 +24,8 @@ Moments moments_of_run(const Run& x, Index count) {
       drifts[0] += deviation, squares[0] += deviation * deviation;
     }
     const double drift = sum_of_lanes<T>(drifts[0] + drifts[1]), shift = drift / length;
-    total.add({double(length), pivot + shift,
-               sum_of_lanes<T>(squares[0] + squares[1]) - drift * shift});
+    total.add(
+        {double(length), pivot + shift, sum_of_lanes<T>(squares[0] + squares[1]) - drift * shift});
   }
   return total;
 }

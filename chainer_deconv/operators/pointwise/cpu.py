@@ -7,7 +7,10 @@ from chainer_deconv.engine.core_kernels import core_kernel
 from chainer_deconv.engine.operator import Candidate
 from chainer_deconv.operators.pointwise import Problem, formulas
 
+_ELEMENTARY = "elu", "exponential", "hyperbolic_tangent", "sigmoid"
+
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     cycles = math.prod(problem.outputs[0][0]) * (1 + len(problem.inputs)) / 2
+    cycles *= 3 if problem.title in _ELEMENTARY else 1
     return core_kernel("pointwise", settings, cycles, formulas().index(problem.title))

@@ -30,9 +30,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (const int64 i = first + step * THREADS; i < packets) {
 #pragma unroll
       for (int j = 0; j < WIDTH; ++j)
-        left[step].at[j] = narrow(formula(widen(left[step].at[j]), widen(right[step].at[j]), widen(third[step].at[j]), p));
+        left[step].at[j] = narrow(formula(widen(left[step].at[j]), widen(right[step].at[j]),
+                                          widen(third[step].at[j]), p));
       reinterpret_cast<Packet*>(result)[i] = left[step];
     }
   if (const int64 i = packets * WIDTH + first; i < count)
-    result[i] = narrow(formula(widen(a[i]), INPUTS > 1 ? widen(b[i]) : 0, INPUTS > 2 ? widen(c[i]) : 0, p));
+    result[i] =
+        narrow(formula(widen(a[i]), INPUTS > 1 ? widen(b[i]) : 0, INPUTS > 2 ? widen(c[i]) : 0, p));
 }

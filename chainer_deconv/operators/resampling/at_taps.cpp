@@ -55,7 +55,8 @@ class Windows {
 
   bool has(const Indices& window, unsigned tap) const {
     for (size_t i = window.size(); i-- > 0; tap /= unsigned(kernel_[i]))
-      if (size_t(start(i, window[i]) + tap % unsigned(kernel_[i])) >= size_t(fine_[i])) return false;
+      if (size_t(start(i, window[i]) + tap % unsigned(kernel_[i])) >= size_t(fine_[i]))
+        return false;
     return true;
   }
 
@@ -75,8 +76,8 @@ void at_taps_in(const Call& call, const Windows& windows, bool is_transposed, co
   std::vector<Buffer<T>> stages(team.size());
   team.run(ceil_div(planes, together), [&](Index item, int member) {
     for (Index plane = item * together; plane < std::min((item + 1) * together, planes); ++plane) {
-      char *const source = x.data + plane * inputs * x.item,
-                  *const target = y.data + plane * outputs * y.item;
+      char *const source = x.data + plane * inputs * x.item, *const target =
+                                                                 y.data + plane * outputs * y.item;
       const bool is_half = x.item == 2;
       T* const from =
           is_half ? stages[member].reserve(inputs + outputs) : reinterpret_cast<T*>(source);

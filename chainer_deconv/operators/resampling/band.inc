@@ -19,8 +19,8 @@ struct Maximum {
 
   static INLINE void take(Vector<T>* state, const Vector<T>* found, T weight) {
     const Vector<T> best = state[0], value = found[0], tap = found[1] + weight;
-    const auto wins = tap < state[1] ? (value != value) | (value >= best)
-                                     : (best == best) & ~(value <= best);
+    const auto wins =
+        tap < state[1] ? (value != value) | (value >= best) : (best == best) & ~(value <= best);
     state[0] = wins ? value : best, state[1] = wins ? tap : state[1];
   }
 };
@@ -44,7 +44,8 @@ void resample_band(const Band& band, const Table& table, T* space) {
       const bool is_first = source == first;
       for (Index i = 0; i < inputs; i += width) {
         Vector<T> state[parts] = {start}, found[parts] = {get_up_to(from + i, inputs - i)};
-        if (!is_first) UNROLLED(part, parts) state[part] = get(own + part * part_size + i);
+        if (!is_first)
+          UNROLLED(part, parts) state[part] = get(own + part * part_size + i);
         Reduction::take(state, found, weight);
         UNROLLED(part, parts) put(own + part * part_size + i, state[part]);
       }

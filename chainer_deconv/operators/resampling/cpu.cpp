@@ -103,7 +103,8 @@ class Resampling {
     // A band should stay in the first cache, and an item be worth handing out.
     const Index longer = std::max(x_.shape.back(), last.outputs);
     const Index length = round_up(ceil_div(last.outputs, ceil_div(longer, 256)), 16),
-                ranges = ceil_div(last.outputs, length), together = ceil_div(512, longer) * 2 * lanes;
+                ranges = ceil_div(last.outputs, length),
+                together = ceil_div(512, longer) * 2 * lanes;
     Team team(call.threads);
     std::vector<Buffer<T>> spaces(team.size());
     team.run(ceil_div(rows, together) * ranges, [&](Index item, int member) {
@@ -136,8 +137,8 @@ class Resampling {
   Band columns(Index first, Index length) const {
     const Table& last = tables_.back();
     const Index stop = std::min(first + length, last.outputs);
-    const Index *const begin = last.inputs + last.starts[first],
-                       *const end = last.inputs + last.starts[stop];
+    const Index *const begin = last.inputs + last.starts[first], *const end = last.inputs +
+                                                                              last.starts[stop];
     Band band{x_.item, x_.strides.back(), 0, 0, first, stop - first, 0, {}, {}, {}, {}, nullptr};
     if (begin != end) {
       const auto [least, most] = std::minmax_element(begin, end);

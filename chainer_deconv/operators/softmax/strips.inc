@@ -57,9 +57,9 @@ void cross_entropy_gradient_strip(const Strip& strip, const View& y, const View&
     T* const to = writable(strip.of(gx, k), stage);
     for (Index i = 0, left; (left = count - i) > 0; i += lanes<T>) {
       const Vector<T> share = get_up_to(shares + i, left);
-      put_up_to(to + i, left,
-                (get_up_to(labels + i, left) == T(k) ? share - 1 : share) *
-                    get_up_to(factors + i, left));
+      put_up_to(
+          to + i, left,
+          (get_up_to(labels + i, left) == T(k) ? share - 1 : share) * get_up_to(factors + i, left));
     }
     stored(strip.of(gx, k), count, to);
   }

@@ -16,13 +16,13 @@ Vector<T> through_half(Vector<T> value) {
 }
 
 #define kept(value) (is_half ? through_half<T>(value) : (value))
-#define RULE(name, statements)                                                     \
-  struct name {                                                                    \
-    template <class V, class T>                                                    \
-    static INLINE void step(V& p, V g, [[maybe_unused]] V* s, const T* h,          \
-                            [[maybe_unused]] bool is_half) {                       \
-      statements;                                                                  \
-    }                                                                              \
+#define RULE(name, statements)                                            \
+  struct name {                                                           \
+    template <class V, class T>                                           \
+    static INLINE void step(V& p, V g, [[maybe_unused]] V* s, const T* h, \
+                            [[maybe_unused]] bool is_half) {              \
+      statements;                                                         \
+    }                                                                     \
   };
 namespace rules {
 #include "rules.h"
@@ -42,10 +42,12 @@ void update_run(const Traversal::Runs& runs, Index count, const Step& step) {
     for (int j = 0; j < 2 + states; ++j) at[j] = loaded(runs[j].from(first), length, stages[j]);
     for (Index i = 0, left; (left = length - i) > 0; i += lanes<T>) {
       Vector<T> p = get_up_to(at[0] + i, left), s[3] = {};
-      UNROLLED(j, 3) if (j < states) s[j] = get_up_to(at[2 + j] + i, left);
+      UNROLLED(j, 3)
+        if (j < states) s[j] = get_up_to(at[2 + j] + i, left);
       Rule::step(p, get_up_to(at[1] + i, left) * factor, s, h, runs[2].item == 2);
       put_up_to(at[0] + i, left, p);
-      UNROLLED(j, 3) if (j < states) put_up_to(at[2 + j] + i, left, s[j]);
+      UNROLLED(j, 3)
+        if (j < states) put_up_to(at[2 + j] + i, left, s[j]);
     }
     for (int j = 0; j < 2 + states; ++j)
       if (j != 1) stored(runs[j].from(first), length, at[j]);

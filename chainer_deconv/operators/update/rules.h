@@ -1,5 +1,5 @@
-// RULE(name, statements) updates an element `p` of a parameter, from its gradient `g`. `s` holds its
-// states, and `h` the hyperparameters. kept() rounds a state as storing it will.
+// RULE(name, statements) updates an element `p` of a parameter, from its gradient `g`. `s` holds
+// its states, and `h` the hyperparameters. kept() rounds a state as storing it will.
 // clang-format off
 
 #define ADAM_MOMENTS s[0] = kept(s[0] + h[0] * (g - s[0])), s[1] = kept(s[1] + h[1] * (g * g - s[1]))

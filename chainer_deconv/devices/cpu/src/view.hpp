@@ -49,7 +49,8 @@ struct Run {
   }
 };
 
-// Views, cut into runs as long as the strides of all allow. They are broadcast to the first's shape.
+// Views, cut into runs as long as the strides of all allow. They are broadcast to the first's
+// shape.
 class Traversal {
  public:
   static constexpr size_t most_views = 6;

@@ -1,0 +1,95 @@
+"""Time each patched layer against stock Chainer's, from tiny arrays to large ones, on the CPU."""
+
+import contextlib
+import functools
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+
+import chainer_deconv
+from benchmarks import report
+
+SHAPES = [
+    (1, 4, 2, 2),
+    (2, 8, 8, 8),
+    (4, 16, 16, 16),
+    (64, 256, 2, 2),
+    (4, 32, 32, 32),
+    (8, 64, 56, 56),
+]
+
+
+def _of_channels(x: Any, count: int) -> list[Any]:
+    return [chainer.Variable(np.ones(x.shape[1], "f")) for _ in range(count)]
+
+
+def _segnet(x: Any) -> Any:
+    return F.upsampling_2d(*F.max_pooling_2d(x, 2, return_indices=True), 2, cover_all=False)
+
+
+LAYERS: dict[str, Callable[[Any], Any]] = {
+    "convolution": lambda x: F.convolution_2d(x, np.ones((4, x.shape[1], 3, 3), "f"), pad=1),
+    "batch norm": lambda x: F.batch_normalization(x, *_of_channels(x, 2)),
+    "fixed batch norm": lambda x: F.fixed_batch_normalization(x, *_of_channels(x, 4)),
+    "group norm": lambda x: F.group_normalization(x, 2, *_of_channels(x, 2)),
+    "layer norm": lambda x: F.layer_normalization(
+        flat := x.reshape(len(x), -1), *_of_channels(flat, 2)
+    ),
+    **{name: getattr(F, name) for name in ("relu", "leaky_relu", "elu", "sigmoid", "tanh")},
+    "prelu": lambda x: F.prelu(x, *_of_channels(x, 1)),
+    "arithmetic": lambda x: x * x + x * 2,
+    "dropout": F.dropout,
+    "max pooling": lambda x: F.max_pooling_2d(x, 3, 2, 1),
+    "average pooling": lambda x: F.average_pooling_2d(x, 2),
+    "global pooling": lambda x: F.average_pooling_2d(x, x.shape[2:]),
+    "unpooling": lambda x: F.unpooling_2d(x, 2, cover_all=False),
+    "upsampling": _segnet,
+    "resize": lambda x: F.resize_images(x, (2 * x.shape[2], 2 * x.shape[3])),
+    "depth2space": lambda x: F.depth2space(x, 2),
+    "concat": lambda x: F.concat([x, x]),
+    "pad": lambda x: F.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "constant"),
+    "crop": lambda x: x[:, :, 1:, 1:],
+    "softmax": F.softmax,
+    "cross-entropy": lambda x: F.softmax_cross_entropy(x, np.zeros_like(x.array[:, 0], "i")),
+    "squared error": lambda x: F.mean_squared_error(x, x.array),
+    "absolute error": lambda x: F.mean_absolute_error(x, x.array),
+}
+
+
+def passes(layer: Callable[[Any], Any], x: np.ndarray) -> Callable[[], object]:
+    gy = chainer.Variable(np.ones_like(layer(chainer.Variable(x)).array))
+    return lambda: chainer.grad([layer(source := chainer.Variable(x))], [source], [gy])
+
+
+def update(kind: Any, x: np.ndarray) -> Callable[[], object]:
+    parameter = chainer.Parameter(x.copy())
+    parameter.grad, parameter.update_rule = x, kind().create_update_rule()
+    return parameter.update
+
+
+def speed_up(call: Callable[[], object]) -> float:
+    repeats, best = int(0.003 / timeit.timeit(call, number=1)) + 1, [np.inf, np.inf]
+    for _ in range(15 if repeats > 1 else 5):
+        for side, state in enumerate((contextlib.nullcontext, chainer_deconv.patch)):
+            with state():
+                best[side] = min(best[side], timeit.timeit(call, number=repeats))
+    return best[0] / best[1]
+
+
+def main() -> None:
+    makers = {name: functools.partial(passes, layer) for name, layer in LAYERS.items()}
+    for name in "SGD", "MomentumSGD", "RMSprop", "Adam":
+        makers[name] = functools.partial(update, getattr(chainer.optimizers, name))
+    arrays = [np.random.default_rng(0).standard_normal(shape, "f") for shape in SHAPES]
+    rows = [["forward + backward, over stock", *("x".join(map(str, shape)) for shape in SHAPES)]]
+    for name, make in makers.items():
+        rows.append([name, *(report.number(speed_up(make(x))) for x in arrays)])
+    print(report.rst_table(rows))
+
+
+if __name__ == "__main__":
+    main()
