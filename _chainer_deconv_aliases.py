@@ -75,8 +75,9 @@ def _extend(module: ModuleType) -> None:
 
     def __getattr__(name: str) -> Any:
         code = sys._getframe(1).f_code
-        # An installed library that only asks, with hasattr, may be testing the version.
-        if name in aliases and (name in code.co_names or "-packages" not in code.co_filename):
+        # An installed library that asks, with hasattr, may be testing the version.
+        asks = name in code.co_consts or name not in code.co_names
+        if name in aliases and not (asks and "-packages" in code.co_filename):
             _used.add(f"{module.__name__}.{name}")
             value = aliases[name]
             return getattr(module, value) if isinstance(value, str) else value

@@ -25,7 +25,6 @@ from chainer_deconv.patching.table import (
     require_host_floats,
     require_rows,
     require_size,
-    require_worth_threads,
 )
 
 Arrays = Sequence[Array]
@@ -89,7 +88,7 @@ def _cross_entropy_gradient(node: Any, inputs: Arrays) -> Arrays:
 
 
 def _require_pair(first: Array, second: Array) -> None:
-    require_worth_threads(first)
+    require_size(first.size, CPU.small_size * (1 if first.itemsize == 2 else 8))
     require_host_floats(first, second)
     require_rows(first, second)
     require((first.shape, first.dtype) == (second.shape, second.dtype), "its arrays differ")

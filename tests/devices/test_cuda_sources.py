@@ -7,7 +7,6 @@ from layers import TABLE, problem
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import kernels
 from chainer_deconv.devices.cuda import compiling, packets
-from chainer_deconv.operators import pointwise
 from chainer_deconv.operators.channel_sum import cuda as channel_sum
 from chainer_deconv.operators.convolution.cuda import planning
 from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE, redo
@@ -41,10 +40,10 @@ def test_bias_and_its_gradient(capability, size, width):
     compile_for(capability, packets.source(channel_sum.FILE, size, width))
 
 
-@pytest.mark.parametrize("formula", pointwise.formulas())
-@pytest.mark.parametrize("size", [2, 4, 8])
-def test_formulas(formula, size):
-    compile_for(90, pointwise_cuda.source(formula, 3, size))
+@pytest.mark.parametrize(("inputs", "size"), [(1, 2), (2, 4), (3, 8)])
+def test_formulas(inputs, size):
+    """The source has them all, whichever is chosen."""
+    compile_for(90, pointwise_cuda.source("relu", inputs, size))
 
 
 @pytest.mark.parametrize("device", ["T4", "A100", "H100", "RTX 5090"])
