@@ -1,6 +1,7 @@
 """The native back end: every method on every instruction set, its threads and its boundary."""
 
 import concurrent.futures
+import dataclasses
 import multiprocessing
 import os
 import time
@@ -45,6 +46,7 @@ CLASSES = {
     "3x3, stride 2": Layer((15, 15), 3, 2, 1, extra=1, c_in=64, c_out=40),
     "few outputs": Layer((40, 70), 4, 2, 3, c_in=140, c_out=3),
     "depthwise": Layer((50, 50), 4, 2, 1, batch=3, c_in=20, c_out=20, groups=20),
+    "small depthwise": Layer((7, 9), 3, 1, 1, batch=70, c_in=200, c_out=200, groups=200),
     "kernel = stride": Layer((30, 45), 2, 2, c_in=130, c_out=33),
     "large kernel": Layer((5, 10, 15), 10, (2, 4, 6), 5, c_out=1),
     "long 1-D": Layer((1500,), 16, 8, 4, c_in=40, c_out=20),
@@ -82,6 +84,27 @@ def test_random_layers_in_small_boxes(backend, monkeypatch, level, seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_random_depthwise_layers(backend, level, seed):
+    groups, dtype = [2, 16, 19, 40][seed % 4], ["float32", "float64", "float16"][seed % 3]
+    layer = dataclasses.replace(random_layer(seed), c_in=groups, c_out=groups, groups=groups)
+
+    def own(problem):
+        return [each for each in on_level(level)(problem) if each.name.startswith("depthwise")]
+
+    counts = check_candidates(backend, layer, dtype, own, SLOPES[seed // 4 % 4])
+    assert all(counts) or len(layer.size) > 2  # Those may have too many taps, or too large a map.
+
+
+def test_depthwise_on_views(backend):
+    layer = dataclasses.replace(CLASSES["small depthwise"], batch=2)
+    x, W, b, _ = layer.arrays()
+    for view in x[..., ::-1], x[:, :, ::-1], np.asfortranarray(x), np.tile(x, 2)[..., 3:12]:
+        assert "(y): native, depthwise" in chainer_deconv.explain(view, W, b, **layer.options)
+        found = ops.deconvolution(view, W, b, **layer.options)
+        reference.assert_close(found, reference.deconvolution(layer, view, W, b))
+
+
 @pytest.mark.parametrize("name", CLASSES)
 def test_classes_of_shape(backend, name):
     def on_all_levels(problem):
@@ -91,7 +114,13 @@ def test_classes_of_shape(backend, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "method"), [("wide 3x3", "winograd"), ("depthwise", "direct"), ("tiny map", "gemm")]
+    ("name", "method"),
+    [
+        ("wide 3x3", "winograd"),
+        ("depthwise", "direct"),
+        ("tiny map", "gemm"),
+        ("small depthwise", "depthwise"),
+    ],
 )
 def test_each_method_has_its_class(backend, name, method):
     layer = CLASSES[name]

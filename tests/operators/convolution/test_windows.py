@@ -16,6 +16,7 @@ LAYERS = {
     "3x3, stride 2": Layer((15, 15), 3, 2, 1, extra=1, c_in=32, c_out=24),
     "5x5, stride 2, groups": Layer((9, 14), 5, 2, 2, c_in=64, c_out=64, groups=2),
     "kernel < stride": Layer((9, 9), (1, 2), (2, 3), c_in=16, c_out=16),
+    "depthwise": Layer((9, 14), 4, 2, 1, c_in=20, c_out=20, groups=20),
     "long sums": Layer((5, 5), 3, 2, 1, batch=1, c_in=500, c_out=8),
     "1-D": Layer((200,), 7, 3, 2, c_in=24, c_out=16),
     "3-D": Layer((7, 8, 9), 3, 1, 1, batch=1, c_in=16, c_out=16),

@@ -13,7 +13,7 @@ from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
 from chainer_deconv.operators.convolution import columns
-from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
+from chainer_deconv.operators.convolution.cpu import depthwise, direct, gemm, winograd
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
@@ -24,7 +24,7 @@ from chainer_deconv.operators.copying import assign
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 
-_METHODS = direct, winograd, gemm
+_METHODS = direct, winograd, gemm, depthwise
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:

@@ -88,6 +88,17 @@ struct Rows {
   bool has_gaps;  // columns that no run covers
 };
 
+// Vectors of channels: `count` coarse ones, a padded map of fine ones, and one for each tap.
+template <class T>
+struct Windows {
+  Pass pass;
+  T *coarse, *fine, *W;  // A deconvolution and a filter gradient add to their result.
+  const Index* origins;  // of each coarse pixel's window
+  Index count;
+  const Index* offsets;  // of each tap within a window
+  Index taps;
+};
+
 template <class T>
 struct Extremes {
   T least, most;
@@ -113,6 +124,7 @@ struct Kernels {
   void (*add_rows)(const Rows<T>&);
   Extremes<T> (*join_peaks)(T* peaks, Index count, Index arrays, Index pitch);
   void (*moments)(const char* elements, int item, Index count, T* sums, Index pitch);
+  void (*depthwise)(const Windows<T>&);
 };
 
 template <class T>

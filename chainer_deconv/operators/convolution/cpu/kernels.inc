@@ -1,6 +1,7 @@
 // The kernels of kernels.hpp, at one level.
 
 #include "arithmetic.inc"
+#include "depthwise.inc"
 #include "peaks.inc"
 // These use the above.
 #include "layout.inc"
@@ -17,4 +18,5 @@ constexpr Kernels<T> kernels = {
     fill<T>,       get_rows<T>,
     put_rows<T>,   add_rows<T>,
     join_peaks<T>, moments<T>,
+    depthwise<T>,
 };

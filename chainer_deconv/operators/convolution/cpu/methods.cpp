@@ -1,6 +1,7 @@
 // The methods as Python calls them. It is not trusted: every size is checked here.
 
 #include "devices/cpu/src/binding.hpp"
+#include "depthwise.hpp"
 #include "direct.hpp"
 #include "gemm.hpp"
 #include "winograd.hpp"
@@ -110,6 +111,10 @@ void run(const Job& job, const std::string& method, Numbers numbers,
           "a filter gradient must have the type of the sums");
   if (method == "direct") return Direct<T>(job, direct_schedule(job, numbers), kernels).run();
   if (method == "gemm") return Gemm<T>(job, gemm_schedule(job, numbers), kernels).run();
+  if (method == "depthwise") {
+    require(job.coarse.channels == 1 && job.fine.channels == 1, "a group has several channels");
+    return Depthwise<T>(job, numbers.take(1)[0], kernels).run();
+  }
   require(method == "winograd", "no such method");
   Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
 }
