@@ -21,6 +21,7 @@ PATCHED, STOCK, PYTORCH, ONNX, MIXED = "patched", "stock", "PyTorch", "ONNX Runt
 PEERS = STOCK, PYTORCH, ONNX, MIXED
 LAST = f"{PYTORCH}, channels last"
 TOLERANCE, MIXED_TOLERANCE = 1e-4, 2e-2
+GRADIENT_TOLERANCE = 1e-3  # Stock's own gradients of ResNet-50 are 2e-4 from those in float64.
 
 
 def difference(ours: list[Any], theirs: list[Any], limit: float = float("inf")) -> float:
@@ -52,7 +53,7 @@ def agreement(model: Model, machine: Machine) -> list[str]:
     cells = [f"{difference(ours[0], results, TOLERANCE):.0e}"]
     if not gradients:
         return [*cells, "n/a", "n/a"]
-    gated = difference(first_step(True, gates)[1], gradients, TOLERANCE)
+    gated = difference(first_step(True, gates)[1], gradients, GRADIENT_TOLERANCE)
     return [*cells, f"{difference(ours[1], gradients):.0e}", f"{gated:.0e} ({gates.flips})"]
 
 

@@ -80,7 +80,8 @@ def other_samples(
 def follow(graph: Any, samples: Sequence[Sample]) -> None:
     """The first sample is that of `graph`, which is changed."""
     example, nodes = samples[0], []
-    known = [each.name for each in graph.input if each.name in example.recording.shapes]
+    inputs = example.recording.shapes.keys() - example.arrays
+    known = [each.name for each in graph.input if each.name in inputs]
     for position, node in enumerate(example.nodes):
         twins = [each.nodes[min(position, len(each.nodes) - 1)] for each in samples]
         origin = example.recording.origins[node.name.partition("_tmp_")[0]]

@@ -60,7 +60,7 @@ def _export(parse_shapes: Callable[..., Any], stock: Callable[..., Any], *given:
         token = recording.active.set(record)
         try:
             with record:
-                return stock(**asked | {"filename": None} | changes)
+                return stock(**asked | {"filename": None, "export_params": True} | changes)
         finally:
             recording.active.reset(token)
 
@@ -83,7 +83,10 @@ def _export(parse_shapes: Callable[..., Any], stock: Callable[..., Any], *given:
         others = free_sizes.other_samples(shapes, declared, sample_at)
         free_sizes.follow(model.graph, [Sample.of(model.graph, record), *others])
         model.CopyFrom(_inferred(model))
-    _keep_weights_inside(model.graph)
+    if asked["export_params"]:
+        _keep_weights_inside(model.graph)
+    else:
+        del model.graph.initializer[:]
     if model.opset_import[0].version < 9:
         _cast_constants(model.graph)
     if not asked["external_converters"]:

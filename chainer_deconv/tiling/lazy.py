@@ -71,21 +71,17 @@ def _result(graph: Any, name: str, result: Result, parts: Sequence[Part], number
 
 def _meeting(grid: Sequence[Sequence[slice]], region: Index) -> Iterator[tuple[Shape, Piece]]:
     """The places of a grid's boxes that meet the region, and the part that each has in common."""
-    by_axis: list[list[Any]] = []
-    for boxes, wanted in zip(grid, region, strict=True):
-        first = bisect.bisect_right(boxes, wanted.start, key=lambda box: box.stop)
-        by_axis.append([])
-        for index in range(
-            first, bisect.bisect_left(boxes, wanted.stop, key=lambda box: box.start)
-        ):
-            start, stop = max(boxes[index].start, wanted.start), min(boxes[index].stop, wanted.stop)
-            within = (
-                slice(start - each.start, stop - each.start) for each in (boxes[index], wanted)
-            )
-            by_axis[-1].append((index, *within))
-    for box in itertools.product(*by_axis):
+    for box in itertools.product(*map(_meeting_on_axis, grid, region)):
         place, source, target = zip(*box, strict=True)
         yield place, (source, target)
+
+
+def _meeting_on_axis(boxes: Sequence[slice], wanted: slice) -> Iterator[tuple[Any, ...]]:
+    first = bisect.bisect_right(boxes, wanted.start, key=lambda box: box.stop)
+    end = bisect.bisect_left(boxes, wanted.stop, key=lambda box: box.start)
+    for index, box in enumerate(boxes[first:end], start=first):
+        start, stop = max(box.start, wanted.start), min(box.stop, wanted.stop)
+        yield index, *(slice(start - each.start, stop - each.start) for each in (box, wanted))
 
 
 def _copy(index: Index, chunk: Array) -> Array:

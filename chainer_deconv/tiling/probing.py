@@ -113,8 +113,8 @@ class Prober:
             try:
                 first, second = (self._at(base, axis, size) for size in (start, start + unit))
                 self._compare(first, second, second, axis)
-                if far > start + unit:
-                    self._compare(first, second, self._at(base, axis, far), axis)
+                if far > start + unit and (long := self._long(base, axis, far)):
+                    self._compare(first, second, long, axis)
                 return first, unit
             except Exception as error:  # The model may refuse a size, too.
                 errors.append(error)
@@ -123,6 +123,14 @@ class Prober:
     def _at(self, base: Trace, axis: int, size: int) -> Trace:
         probe = (*base.probe[:axis], size, *base.probe[axis + 1 :])
         return base if probe == base.probe else self._trace(probe)
+
+    def _long(self, base: Trace, axis: int, size: int) -> Trace | None:
+        try:
+            return self._at(base, axis, size)
+        except NotTileable:
+            raise
+        except Exception:  # A limit on the size may be the very reason for tiling.
+            return None
 
     def _compare(self, first: Trace, second: Trace, other: Trace, axis: int) -> None:
         unit, more = (each.probe[axis] - first.probe[axis] for each in (second, other))

@@ -48,7 +48,9 @@ def test_nowhere_else(script):
 
 def test_a_library_that_only_asks_learns_the_truth(tmp_path):
     (folder := tmp_path / "site-packages").mkdir()
-    (folder / "asking.py").write_text("import collections as c; print(hasattr(c, 'Sized') and c.Sized)")
+    (folder / "asking.py").write_text(
+        "import collections as c; print(hasattr(c, 'Sized') and c.Sized)"
+    )
     (folder / "using.py").write_text("import collections as c; print(c.Sized.__name__)")
     done = attempt(*COMMAND, "run", "-c", "import asking, using", cwd=folder)
     assert done.stdout.split() == ["False", "Sized"]

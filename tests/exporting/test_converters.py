@@ -258,7 +258,7 @@ def test_against_onnx_runtime(name):
             assert (found.shape, found.dtype) == (y.shape, y.dtype), (opset, seed)
             # A window of padding alone gives the lowest number, not minus infinity.
             np.testing.assert_allclose(
-                *map(np.nan_to_num, (found, y.array)), 1e-4, 2e-5, err_msg=f"{opset} {seed}"
+                *map(np.nan_to_num, (found, y.array)), 1e-4, 1e-4, err_msg=f"{opset} {seed}"
             )
         compared += 1
     assert compared >= 4

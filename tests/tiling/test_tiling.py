@@ -235,6 +235,14 @@ def test_a_model_that_differs_only_for_large_inputs():
     check(lambda x: x[..., :300_000], sample(1, 1, 200_000), tile=50_000)
 
 
+def test_a_model_that_takes_only_small_inputs():
+    def model(x):
+        assert max(x.shape) < 100
+        return x * 2
+
+    assert (tiled(model, x := sample(1, 1, 500), tile=50) == 2 * x).all()
+
+
 def test_a_refusal_names_the_line():
     with pytest.raises(ValueError, match=rf"test_tiling.py:{pyramid.__code__.co_firstlineno + 1}"):
         tiled(pyramid, sample(1, 1, 96, 96), tile=32)
