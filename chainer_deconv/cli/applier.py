@@ -14,9 +14,7 @@ from chainer_deconv import ops
 from chainer_deconv.cli import archives
 from chainer_deconv.cli.archives import Archive, Header
 from chainer_deconv.core import settings
-from chainer_deconv.core.arguments import (
-    parse_options,
-)
+from chainer_deconv.core.arguments import parse_options
 from chainer_deconv.core.dtypes import Array, tolerance
 from chainer_deconv.core.errors import ArgumentError, Refusal
 from chainer_deconv.core.integers import Shape
@@ -24,11 +22,7 @@ from chainer_deconv.devices import CPU, Device, gpu
 from chainer_deconv.devices.cuda.device import count as count_gpus
 from chainer_deconv.engine import backends
 from chainer_deconv.engine.backends import using_backend
-from chainer_deconv.operators.convolution.geometry import (
-    Role,
-    deconvolution_geometry,
-    spatial_axes,
-)
+from chainer_deconv.operators.convolution.geometry import Role, deconvolution_geometry, spatial_axes
 
 _KEYS, _PICTURE_KEYS = ["x", "W"], ["feature", "kernel"]
 

@@ -4,21 +4,11 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.core.arguments import (
-    Pad,
-    PerAxis,
-    parse_options,
-)
-from chainer_deconv.graph.checks import (
-    as_invalid_type,
-    check_inputs,
-    count_axes,
-)
+from chainer_deconv.core.arguments import Pad, PerAxis, parse_options
+from chainer_deconv.graph.checks import as_invalid_type, check_inputs, count_axes
 from chainer_deconv.graph.gradients import PassNode
 from chainer_deconv.graph.recognition import Layer
-from chainer_deconv.operators.convolution.geometry import (
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Pass
 
 
 def convolution_nd(

@@ -7,29 +7,15 @@ import chainer
 from chainer.utils import type_check
 
 from chainer_deconv import ops
-from chainer_deconv.core.arguments import (
-    Outsize,
-    Pad,
-    PerAxis,
-    parse_options,
-)
+from chainer_deconv.core.arguments import Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.core.dtypes import Array, check_dtype
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.graph.checks import (
-    INPUT_NAMES,
-    as_invalid_type,
-    check_inputs,
-    count_axes,
-)
+from chainer_deconv.graph.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
 from chainer_deconv.graph.gradients import Variables, gradients
 from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators import convolution
-from chainer_deconv.operators.convolution.geometry import (
-    Geometry,
-    Pass,
-    deconvolution_geometry,
-)
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass, deconvolution_geometry
 
 
 class DeconvolutionND(chainer.Function):

@@ -5,24 +5,13 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.core.arguments import (
-    Outsize,
-    Pad,
-    PerAxis,
-    parse_options,
-)
+from chainer_deconv.core.arguments import Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph.checks import (
-    as_invalid_type,
-    check_inputs,
-    count_axes,
-)
+from chainer_deconv.graph.checks import as_invalid_type, check_inputs, count_axes
 from chainer_deconv.graph.gradients import LocalNode
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators import unshared
-from chainer_deconv.operators.convolution.geometry import (
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Pass
 
 
 def local_convolution_nd(

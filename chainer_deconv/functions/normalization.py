@@ -4,19 +4,10 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.core.arguments import (
-    PerAxis,
-    finite,
-    per_axis,
-)
+from chainer_deconv.core.arguments import PerAxis, finite, per_axis
 from chainer_deconv.core.dtypes import sum_dtype
 from chainer_deconv.functions.convolution import convolution_nd
-from chainer_deconv.graph.checks import (
-    array_of,
-    as_invalid_type,
-    check_arrays,
-    count_axes,
-)
+from chainer_deconv.graph.checks import array_of, as_invalid_type, check_arrays, count_axes
 
 
 def response_normalization_nd(

@@ -5,22 +5,12 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.core.arguments import (
-    Pad,
-    PerAxis,
-    parse_options,
-    per_axis,
-)
+from chainer_deconv.core.arguments import Pad, PerAxis, parse_options, per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape, ceil_div
 from chainer_deconv.devices import device_of, find_device
-from chainer_deconv.graph.checks import (
-    array_of,
-    as_invalid_type,
-    check_arrays,
-    count_axes,
-)
+from chainer_deconv.graph.checks import array_of, as_invalid_type, check_arrays, count_axes
 from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators.convolution.geometry import Axis, Pass, spatial_axes

@@ -9,9 +9,7 @@ from chainer.utils.type_check import InvalidType
 
 from chainer_deconv import devices
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.operators.convolution.geometry import (
-    spatial_axes,
-)
+from chainer_deconv.operators.convolution.geometry import spatial_axes
 
 INPUT_NAMES = ("x", "W", "b")
 

@@ -12,10 +12,7 @@ import chainer
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
 from chainer_deconv.operators import channel_sum, convolution, unshared
-from chainer_deconv.operators.convolution.geometry import (
-    Geometry,
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 
 Variables = Sequence[chainer.Variable]
 

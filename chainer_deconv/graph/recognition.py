@@ -9,10 +9,7 @@ from chainer.functions.connection.convolution_nd import ConvolutionND
 from chainer.functions.connection.deconvolution_2d import Deconvolution2DFunction
 from chainer.functions.connection.deconvolution_nd import DeconvolutionND
 
-from chainer_deconv.core.arguments import (
-    Options,
-    parse_options,
-)
+from chainer_deconv.core.arguments import Options, parse_options
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.operators.convolution.geometry import (
     Geometry,

@@ -5,22 +5,11 @@ from typing import Any
 import chainer
 from chainer.link_hooks import SpectralNormalization
 
-from chainer_deconv.core.arguments import (
-    Outsize,
-    Pad,
-    PerAxis,
-    integer,
-    parse_options,
-    per_axis,
-)
+from chainer_deconv.core.arguments import Outsize, Pad, PerAxis, integer, parse_options, per_axis
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.functions import deconvolution_2d, deconvolution_nd
-from chainer_deconv.graph.checks import (
-    count_axes,
-)
-from chainer_deconv.operators.convolution.geometry import (
-    check_groups,
-)
+from chainer_deconv.graph.checks import count_axes
+from chainer_deconv.operators.convolution.geometry import check_groups
 
 
 class DeconvolutionND(chainer.links.DeconvolutionND):

@@ -5,22 +5,11 @@ from typing import Any
 
 import chainer
 
-from chainer_deconv.core.arguments import (
-    Outsize,
-    Pad,
-    PerAxis,
-    integer,
-    parse_options,
-    per_axis,
-)
+from chainer_deconv.core.arguments import Outsize, Pad, PerAxis, integer, parse_options, per_axis
 from chainer_deconv.functions import local_convolution_nd, local_deconvolution_nd
-from chainer_deconv.graph.checks import (
-    count_axes,
-)
+from chainer_deconv.graph.checks import count_axes
 from chainer_deconv.graph.recognition import Layer
-from chainer_deconv.operators.convolution.geometry import (
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.unshared import filter_shape
 
 

@@ -8,17 +8,12 @@ from chainer.backends import intel64
 
 from chainer_deconv.core.dtypes import Array, check_dtype
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph.checks import (
-    INPUT_NAMES,
-)
+from chainer_deconv.graph.checks import INPUT_NAMES
 from chainer_deconv.graph.gradients import Variables, gradients
 from chainer_deconv.graph.quick import plain_arrays
 from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
 from chainer_deconv.operators import convolution
-from chainer_deconv.operators.convolution.geometry import (
-    Geometry,
-    Pass,
-)
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 from chainer_deconv.patching.table import FORWARD, Row, decline
 
 

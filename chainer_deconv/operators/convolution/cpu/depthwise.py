@@ -29,7 +29,7 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     parts = min(parts, geometry.batch, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
     maps, is_upward = strips * geometry.batch, which is Pass.DECONVOLUTION
     blocks = sum(ceil_div(pixels, vectors.lanes) for pixels in (coarse, fine))
-    terms = {
+    terms: dict[str, float] = {
         "scatter" if is_upward else "product": maps * coarse * geometry.taps,
         "move": maps * blocks * vectors.lanes,
         "staged_move": geometry.batch * (coarse + fine) * (geometry.groups % vectors.lanes > 0),
