@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class _WatchForChainer:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name not in ("chainer", "chainercv"):
+        if name not in ("chainer", "chainercv", "onnx_chainer"):
             return None
         try:
             from chainer_deconv.compat import RepairingFinder

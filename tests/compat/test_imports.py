@@ -31,6 +31,13 @@ def test_any_import_order(imports, hook):
     assert python(code, CHAINER_DECONV_HOOK=hook) == "7.8.1"
 
 
+def test_the_exporter_is_repaired_if_it_is_imported_first():
+    assert (
+        python("import onnx_chainer; print('UnpoolingND' in onnx_chainer.mapping.converters)")
+        == "True"
+    )
+
+
 def test_hook_waits_for_chainer():
     assert python("import sys; print({'chainer_deconv', 'numpy'} & set(sys.modules))") == "set()"
 
