@@ -46,7 +46,7 @@ def test_failed_install_is_reported(monkeypatch, capsys):
     def fail(command, **variables):
         raise subprocess.CalledProcessError(1, command)
 
-    monkeypatch.setattr(installer, "_installed_version", lambda: None)
+    monkeypatch.setattr(installer, "_installed_version", lambda name: None)
     monkeypatch.setattr(installer, "_run", fail)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
     assert main(["install-chainer"]) == 1
@@ -54,7 +54,7 @@ def test_failed_install_is_reported(monkeypatch, capsys):
 
 
 def test_install_needs_an_installer(monkeypatch, capsys):
-    monkeypatch.setattr(installer, "_installed_version", lambda: None)
+    monkeypatch.setattr(installer, "_installed_version", lambda name: None)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     monkeypatch.setenv("PATH", "")
     assert main(["install-chainer"]) == 1
