@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import sys
 import zlib
 
 import numpy as np
@@ -42,6 +43,17 @@ class Backend:
     def xp(self):
         return self.device.xp
 
+    def send_views(self, *views):
+        """Like `send`, but each stays a view with the same steps."""
+
+        def sent(view):
+            if self.device is devices.CPU or view is None or view.base is None:
+                return self.send(view)[0]
+            steps = np.floor_divide(view.strides, view.base.strides)
+            return self.xp.asarray(view.base)[(*(slice(None, None, int(i)) for i in steps), ...)]
+
+        return [sent(view) for view in views]
+
     def send(self, *host_arrays):
         return [None if array is None else self.xp.asarray(array) for array in host_arrays]
 
@@ -56,7 +68,13 @@ def pytest_addoption(parser):
     )
 
 
+def is_emulated():
+    return hasattr(sys.modules.get("cupy"), "is_emulated")
+
+
 def expected_backends(config):
+    if is_emulated():
+        return ["cupy"]
     return [*(devices.gpu(0) if config.getoption("--gpu") else devices.CPU).backends, "opencl"]
 
 
@@ -94,10 +112,11 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames and "backend" not in own:
         names = expected_backends(metafunc.config)
         if metafunc.definition.get_closest_marker("gpu"):  # Such tests use CuPy.
-            names.remove("opencl")
+            names = [name for name in names if name != "opencl"]
         metafunc.parametrize("backend", names, indirect=True)
     if "level" in metafunc.fixturenames and "level" not in own:
-        metafunc.parametrize("level", native.levels(), indirect=True)
+        levels = list(native.levels())[: 1 if metafunc.config.getoption("--gpu") else None]
+        metafunc.parametrize("level", levels, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -105,6 +124,8 @@ def pytest_collection_modifyitems(config, items):
         name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
         marked, on_gpu = item.get_closest_marker("gpu") is not None, config.getoption("--gpu")
         if name and name not in expected_backends(config):
+            return False
+        if is_emulated() and item.get_closest_marker("hardware"):
             return False
         if name == "opencl" and config.getoption("--opencl") != "all":
             share = item.get_closest_marker("one_in")
@@ -146,7 +167,8 @@ def kernels(monkeypatch):
         ran.append(problem.title)
         return outputs
 
-    monkeypatch.setattr(devices.CPU, "small_size", 0)
+    for device in devices.CPU, devices.gpu(0):
+        monkeypatch.setattr(device, "small_size", 0)
     monkeypatch.setattr(dispatch, "run", recording)
     return ran
 

@@ -14,6 +14,7 @@ from chainer_deconv.engine.backends import using_backend
 from chainer_deconv.explanation import explain
 
 if TYPE_CHECKING:
+    from chainer_deconv.capturing import captured
     from chainer_deconv.functions import DeconvolutionND, deconvolution_nd
     from chainer_deconv.patching import patch, unpatch
     from chainer_deconv.tiling import tiled
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "DeconvolutionND",
+    "captured",
     "deconvolution_nd",
     "explain",
     "ops",
@@ -33,6 +35,7 @@ __all__ = [
 # These need Chainer, which is optional and slow to import.
 _HOMES = {
     "DeconvolutionND": "functions",
+    "captured": "capturing",
     "deconvolution_nd": "functions",
     "patch": "patching",
     "tiled": "tiling",

@@ -21,6 +21,7 @@ from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.engine import dispatch
 from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.quick import QuickNode
+from chainer_deconv.patching import update
 
 FORWARD, BACKWARD, OPTIMIZER = PHASES = "forward", "backward", "optimizer"
 GRAPH, NO_KERNEL = "(walking the graph)", "it has no kernel here"
@@ -55,10 +56,12 @@ class Profile(logging.Handler):
         wrap(patching, "_switch_to", self._stay_outermost)
         wrap(chainer, "_backprop_utils.backprop_step", self._timed(BACKWARD, _kind))
         wrap(chainer, "_backprop_utils._reduce", self._add_gradients)
-        for path in "_backprop._backprop_to_all", "function_node._backprop":
+        for path in "Variable.backward", "backward", "function_node._backprop":
             wrap(chainer, path, self._timed(BACKWARD, lambda *_: GRAPH))
         wrap(chainer, "UpdateRule.update", self._timed(OPTIMIZER, _kind))
-        wrap(chainer, "Optimizer.call_hook", self._timed(OPTIMIZER, lambda _, hook: _kind(hook)))
+        wrap(update, "_update_alike", self._timed(OPTIMIZER, _kind))
+        hooks = self._timed(OPTIMIZER, lambda _, hook, __: _kind(hook))
+        wrap(chainer, "optimizer._OptimizerHookable.call_hook", hooks)
         wrap(dispatch, "run", self._run_kernel)
         log = logging.getLogger("chainer_deconv")
         log.addHandler(self)

@@ -22,6 +22,8 @@ class Device:
     block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
     cache_bytes: int  # of a temporary array that is to be read again at once
     small_size: int  # Below this many elements, the array library is done before our kernel starts.
+    index_dtype: Dtype  # of the indices of Chainer's max pooling
+    plans_in_use: list[object] | None = None  # While a graph is captured, the plans that it runs.
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block, the array library works on this device."""

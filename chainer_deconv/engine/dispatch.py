@@ -24,6 +24,8 @@ def _fill(selection: Selection, inputs: Arrays, outputs: Arrays, scalars: Scalar
         raise selection.refusal()
     failed = []
     while True:
+        if (in_use := selection.problem.device.plans_in_use) is not None:
+            in_use.append(choice.plan)
         try:
             return choice.plan(inputs, outputs, scalars)
         except (MemoryError, Refusal) as error:

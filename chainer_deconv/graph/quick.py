@@ -1,5 +1,6 @@
 """A graph node that costs little. Applying one of Chainer's takes longer than many layers do."""
 
+import types
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,15 @@ import numpy as np
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import of_chainer
+from chainer_deconv.devices import device_of
 
-_ARRAYS = np.ndarray, chainer.backends.cuda.ndarray
+CUPY = chainer.backends.cuda.ndarray
+ARRAYS = np.ndarray, CUPY
+
+_Variable, _Node = chainer.Variable, chainer.variable.VariableNode
+_SIMPLE = {bool, int, float, str, tuple, type, type(None), *np.ScalarType}
+_MOST_CHECKED = 4096
+_checked: set[Any] = set()  # the calls that have passed their type checks
 
 
 class QuickNode(chainer.FunctionNode):
@@ -22,32 +30,58 @@ class QuickNode(chainer.FunctionNode):
 
     def apply(self, inputs: Sequence[Any]) -> tuple[chainer.Variable]:
         settings, arrays = of_chainer(), plain_arrays(inputs)
-        if arrays is None or _is_watched(settings) or not self.is_ordinary():
+        if arrays is None or is_watched(settings) or not self.is_ordinary():
             return super().apply(inputs)  # type: ignore[no-any-return]
         self._input_layouts = (None,) * len(inputs)
         return _join_graph(self, inputs, self.forward(arrays), settings)  # type: ignore[no-any-return]
 
 
-def apply_on_host(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Any:
-    """``FunctionNode.apply`` for Chainer's own nodes on NumPy arrays, or else NotImplemented."""
+def apply(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Any:
+    """``FunctionNode.apply`` for Chainer's own nodes, or else NotImplemented."""
     settings = of_chainer()
     if (
         not type(node).__module__.startswith("chainer.functions.")
         or node._local_function_hooks
-        or _is_watched(settings)
-        or not isinstance(inputs, tuple | list)
-        or not (arrays := plain_arrays(inputs, np.ndarray))
+        or is_watched(settings)
+        or not isinstance(inputs, (tuple, list))
+        or not (arrays := plain_arrays(inputs))
+        or len({*map(type, arrays)}) > 1
     ):
         return NotImplemented
     node._input_layouts = (None,) * len(arrays)
     if settings["type_check"]:
-        node._check_data_type_forward(arrays)
+        _check_types(node, arrays)
     node._input_indexes_to_retain = node._output_indexes_to_retain = None
-    outputs = node.forward(arrays)
+    with device_of(arrays[0]).current():
+        outputs = node.forward(arrays)
     for output in outputs:  # Arithmetic on arrays without axes can give NumPy's scalars.
-        if not isinstance(output, np.ndarray) and output is not None:
+        if not isinstance(output, ARRAYS) and output is not None:
             raise TypeError(f"forward output must be a tuple of ndarrays.\nFunction: {node.label}")
     return _join_graph(node, inputs, outputs, settings)
+
+
+def _check_types(node: chainer.FunctionNode, arrays: Sequence[Array]) -> None:
+    """Chainer's checks depend only on the node's attributes, and on shapes and dtypes."""
+    attributes = vars(node)
+    key = [type(node), *attributes]
+    for value in (*attributes.values(), *arrays):
+        if type(value) in _SIMPLE:
+            key += type(value), value
+        elif type(value) is types.FunctionType and value.__qualname__.isidentifier():
+            key.append(value)
+        elif isinstance(value, ARRAYS):
+            key += value.shape, value.dtype
+        else:  # It may change, or hold much memory.
+            return node._check_data_type_forward(arrays)  # type: ignore[no-any-return]
+    try:
+        if (call := tuple(key)) in _checked:
+            return
+    except TypeError:  # A tuple holds an array or a slice.
+        call = ()
+    node._check_data_type_forward(arrays)
+    if len(_checked) >= _MOST_CHECKED:
+        _checked.clear()
+    _checked.add(call)
 
 
 def _join_graph(
@@ -57,51 +91,65 @@ def _join_graph(
     settings: dict[str, Any],
 ) -> Any:
     """Wrap a node's results, and record it if a graph is being built."""
-    outputs = tuple([result_of(array, inputs) for array in arrays])
+    needs_gradient = _needs_gradient(inputs)
+    outputs = tuple([_variable(array, needs_gradient) for array in arrays])
     node._output_layouts, node._output_count = (None,) * len(outputs), len(outputs)
     if settings["enable_backprop"]:
-        variables = [chainer.as_variable(each) for each in inputs]
-        node.inputs = tuple([variable._node for variable in variables])
+        given = [each if isinstance(each, _Variable) else _variable(each, False) for each in inputs]
+        node.inputs = sources = tuple([variable._node for variable in given])
         node.outputs = tuple([weakref.ref(output._node) for output in outputs])
-        node.rank = max([each._rank for each in node.inputs])
+        node.rank = rank = max([each._rank for each in sources])
         node.lazy_grad_sum = settings["lazy_grad_sum"]
         for output in outputs:
-            output._node.creator_node = node
+            output._node._creator_node, output._node._rank = node, rank + 1
         for index in node._input_indexes_to_retain or ():
-            variables[index].retain_data()
+            sources[index].data = given[index]._data[0]
         if (retained := node._output_indexes_to_retain) is not None:
             node._retained_output_data = tuple([arrays[index] for index in retained])
             for index in retained:
-                outputs[index].retain_data()
+                outputs[index]._node._data = arrays[index]
     return outputs
 
 
 def arrays_if_no_graph(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
     """The inputs' arrays, if nothing would ever see the node that is applied to them."""
     settings = of_chainer()
-    return None if settings["enable_backprop"] or _is_watched(settings) else plain_arrays(inputs)
+    return None if settings["enable_backprop"] or is_watched(settings) else plain_arrays(inputs)
 
 
-def plain_arrays(inputs: Sequence[Any], kinds: Any = _ARRAYS) -> tuple[Array, ...] | None:
+def plain_arrays(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
     """None for ChainerX, iDeep, other layouts and anything else that Chainer should handle."""
     arrays = []
     for value in inputs:
-        if isinstance(value, chainer.Variable):
+        if isinstance(value, _Variable):
             value = value._data[0] if value._layout is None else None
-        if not isinstance(value, kinds):
+        if not isinstance(value, ARRAYS):
             return None
         arrays.append(value)
     return tuple(arrays)
 
 
 def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
-    needs_gradient = True in [getattr(each, "_requires_grad", False) for each in inputs]
-    return chainer.Variable._init_unchecked(
-        array, requires_grad=needs_gradient, is_chainerx_array=False
-    )
+    return _variable(array, _needs_gradient(inputs))
 
 
-def _is_watched(settings: dict[str, Any]) -> bool:
+def _needs_gradient(inputs: Sequence[Any]) -> bool:
+    return True in [isinstance(each, _Variable) and each._requires_grad for each in inputs]
+
+
+def _variable(array: Array, requires_grad: bool) -> chainer.Variable:
+    """``Variable(array)``, sooner. What is not set here has a default in the class."""
+    variable, node = object.__new__(_Variable), object.__new__(_Node)
+    variable._data, variable._node, variable._grad_valid = [array], node, True
+    variable._loss_scale = variable._grad_var = variable._device = node.name = None
+    variable._requires_grad = node._requires_grad = requires_grad
+    node._variable = weakref.ref(variable)
+    if array is not None:
+        node.dtype, node.shape = array.dtype, array.shape
+    return variable
+
+
+def is_watched(settings: dict[str, Any]) -> bool:
     # onnx_chainer watches by replacing the method.
     is_wrapped = chainer.FunctionNode.apply.__module__ != "chainer.function_node"
     return bool(

@@ -11,7 +11,7 @@ import chainer
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph.quick import apply_on_host
+from chainer_deconv.graph import backward, quick
 from chainer_deconv.patching import (
     activation,
     arithmetic,
@@ -37,7 +37,10 @@ FAMILIES = {
     "copying": copying.ROWS,
     "loss": loss.ROWS,
     "update": update.ROWS,
-    "graph": [Row(chainer.FunctionNode, ("apply",), apply_on_host)],
+    "graph": [
+        Row(chainer.FunctionNode, ("apply",), quick.apply),
+        Row(chainer._backprop, ("_backprop_to_all",), backward.walk),
+    ],
 }
 
 _patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it
@@ -116,12 +119,13 @@ def _switch_to(families: set[str]) -> None:
 def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def method(node: Any, /, *arguments: Any, **named: Any) -> Any:
-        if named:  # A replacement has its own names for them.
+        if named and not takes_any:  # A replacement has its own names for them.
             if named.keys() != set(rest := names[len(arguments) :]):
                 return stock(node, *arguments, **named)
-            arguments += tuple([named[name] for name in rest])
-        result = replacement(node, *arguments)
-        return stock(node, *arguments) if result is NotImplemented else result
+            arguments += tuple([named.pop(name) for name in rest])
+        result = replacement(node, *arguments, **named)
+        return stock(node, *arguments, **named) if result is NotImplemented else result
 
-    names = list(inspect.signature(stock).parameters)[1:]
+    _, *names = parameters = inspect.signature(stock).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return method

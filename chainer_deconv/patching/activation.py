@@ -3,29 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from chainer.functions.activation.elu import ELU
-from chainer.functions.activation.leaky_relu import LeakyReLU, _LeakyReLUGrad
+from chainer.functions.activation.leaky_relu import LeakyReLU
 from chainer.functions.activation.prelu import PReLUFunction
-from chainer.functions.activation.relu import ReLU, ReLUGrad2
+from chainer.functions.activation.relu import ReLU
 from chainer.functions.activation.sigmoid import Sigmoid
 from chainer.functions.activation.tanh import Tanh
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.devices import CPU
+from chainer_deconv.graph.quick import CUPY
 from chainer_deconv.operators import channel_sum, pointwise
 from chainer_deconv.patching.table import (
     BACKWARD,
     FORWARD,
-    ON_CPU,
     SHORTEST_ROW,
     Replacement,
     Row,
     declining,
     fused_backward,
     require,
-    require_host_floats,
-    require_on_any_device,
+    require_floats,
+    require_large,
+    require_rows,
     require_size,
 )
 
@@ -42,17 +41,19 @@ _CHEAP_IN_NUMPY = {
 
 def _apply(formula: str, node: Any, option: str | None, *arrays: Array) -> Array:
     """The node's `option` must be positive, so that the result has the sign of the input."""
-    require_on_any_device(*arrays)
-    if type(x := arrays[0]) is np.ndarray and x.itemsize > 2:
-        require_size(x.size, CPU.small_size * _CHEAP_IN_NUMPY.get(formula, 1))
+    require_floats(*arrays)
+    require_rows(*arrays)
+    require_size(x := arrays[0], _CHEAP_IN_NUMPY.get(formula, 1) if x.itemsize > 2 else 1)
     # Chainer rounds it to the array's type.
-    scalar = float(arrays[0].dtype.type(getattr(node, option))) if option else 1.0
+    scalar = float(x.dtype.type(getattr(node, option))) if option else 1.0
     require(scalar > 0, f"its {option} is not positive")
     return pointwise.run(formula, *arrays, scalar=scalar)
 
 
 def _forward(formula: str, option: str | None = None) -> Replacement:
     def forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
+        if type(inputs[0]) is CUPY:  # It takes CuPy one launch too.
+            require_large(inputs[0])
         y = _apply(formula, node, option, *inputs)
         node.retain_outputs((0,))
         node._use_cudnn = False
@@ -61,25 +62,17 @@ def _forward(formula: str, option: str | None = None) -> Replacement:
     return declining(forward)
 
 
-def _gradient(formula: str, saved: str, option: str | None = None) -> Replacement:
-    """For a node of a backward pass, which has `saved` the forward one's output."""
-    return declining(
-        lambda node, inputs: (_apply(formula, node, option, *inputs, getattr(node, saved)),)
-    )
-
-
 def _backward(formula: str, option: str | None = None) -> Replacement:
     def backward(node: Any, *arrays: Array) -> tuple[Array]:
         *_, y, gy = arrays
-        require_host_floats(gy)
         return (_apply(formula, node, option, gy, y),)
 
     return fused_backward(backward)
 
 
 def _slopes(W: Array, x: Array) -> Array:
-    require_host_floats(x, W)
-    require_on_any_device(x, least=1)
+    require_floats(x, W)
+    require_rows(x)
     require(W.shape == x.shape[1 : 1 + W.ndim], "W does not fit x")
     return W.reshape(W.shape + (1,) * (x.ndim - 1 - W.ndim))
 
@@ -94,26 +87,26 @@ def _prelu(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 
 @fused_backward
 def _prelu_backward(node: Any, x: Array, W: Array, gy: Array) -> tuple[Array, Array]:
-    require_host_floats(gy)
+    require_floats(x, gy)
     gx = pointwise.run("prelu_gradient", gy, x, _slopes(W, x))
     terms = pointwise.run("prelu_slope_gradient", gy, x, dtype=sum_dtype(x.dtype))
     terms = terms.reshape(len(x), W.size, -1)
-    is_long = terms.shape[2] >= SHORTEST_ROW
+    is_long = terms.shape[2] >= SHORTEST_ROW or type(x) is CUPY
     gW = channel_sum.run(terms, W.dtype) if is_long else terms.sum((0, 2)).astype(W.dtype)
     return gx, gW.reshape(W.shape)
 
 
 ROWS = [
     Row(ReLU, FORWARD, _forward("relu")),
-    Row(ReLUGrad2, FORWARD, _gradient("relu_gradient", saved="b")),
+    Row(ReLU, BACKWARD, _backward("relu_gradient")),
     Row(LeakyReLU, FORWARD, _forward("leaky_relu", "slope")),
-    Row(_LeakyReLUGrad, FORWARD, _gradient("leaky_relu_gradient", saved="cond", option="slope")),
-    Row(ELU, ON_CPU, _forward("elu", "alpha")),
+    Row(LeakyReLU, BACKWARD, _backward("leaky_relu_gradient", "slope")),
+    Row(ELU, FORWARD, _forward("elu", "alpha")),
     Row(ELU, BACKWARD, _backward("elu_gradient", "alpha")),
-    Row(Sigmoid, ON_CPU, _forward("sigmoid")),
+    Row(Sigmoid, FORWARD, _forward("sigmoid")),
     Row(Sigmoid, BACKWARD, _backward("sigmoid_gradient")),
-    Row(Tanh, ON_CPU, _forward("hyperbolic_tangent")),
+    Row(Tanh, FORWARD, _forward("hyperbolic_tangent")),
     Row(Tanh, BACKWARD, _backward("hyperbolic_tangent_gradient")),
-    Row(PReLUFunction, ON_CPU, _prelu),
+    Row(PReLUFunction, FORWARD, _prelu),
     Row(PReLUFunction, BACKWARD, _prelu_backward),
 ]

@@ -14,14 +14,14 @@ from chainer_deconv.operators import pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
     ON_CPU,
-    SHORTEST_ROW,
     Replacement,
     Row,
     declining,
     require,
-    require_host_floats,
+    require_floats,
+    require_large,
+    require_long,
     require_rows,
-    require_worth_threads,
 )
 
 _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
@@ -29,13 +29,13 @@ _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
 
 def _require_served(*arrays: Array) -> None:
     largest = max(arrays, key=lambda array: array.size)
-    require_worth_threads(largest)
-    require_host_floats(*arrays)
+    require_large(largest)
+    require_floats(*arrays)
     require_rows(*arrays)
     for array in arrays:
         require(array.dtype == largest.dtype, "its arrays differ in dtype")
         if array.shape != largest.shape and array.size > 1:
-            require(largest.shape[-1] >= SHORTEST_ROW, "it broadcasts over short rows")
+            require_long(largest, largest.shape[-1])
 
 
 def _formula(name: str, retained: tuple[int, ...] | None = None) -> Replacement:
@@ -73,7 +73,7 @@ def _mask(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
         node.mask, scale = CPU.empty(x.shape, x.dtype), x.dtype.type(1 / (1 - node.dropout_ratio))
         for part in np.array_split(node.mask.reshape(-1), x.size // _DRAWN_AT_ONCE + 1):
             np.multiply(np.random.rand(part.size) >= node.dropout_ratio, scale, out=part)
-    require(isinstance(node.mask, np.ndarray), "its mask is not an array")
+    require(type(node.mask) is type(x), "its mask is not an array")
     _require_served(x, node.mask)
     return (pointwise.run("multiply", x, node.mask),)
 

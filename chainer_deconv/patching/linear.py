@@ -11,7 +11,6 @@ import numpy as np
 from chainer.functions.connection.linear import LinearFunction
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.devices import CPU
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.cpu.gemm import FEW_PIXELS
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
@@ -22,21 +21,22 @@ from chainer_deconv.patching.table import (
     declining,
     fused_backward,
     require,
-    require_host_floats,
+    require_floats,
     require_size,
 )
 
 
 def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
-    require_host_floats(x, W, *b)
+    require(type(x) is np.ndarray, "cuBLAS is as fast")
+    require_floats(x, W, *b)
     fits = x.ndim == W.ndim == 2 and x.shape[1] == W.shape[1]
     require(fits and all(each.shape == W.shape[:1] for each in b), "its arrays do not fit")
     # BLAS packs W, which a small batch does not repay. NumPy has no BLAS for float16.
     if np.float16 in (x.dtype, W.dtype):
-        require_size(len(x) * W.size, 4 * CPU.small_size)
+        require_size(W, 4, len(x) * W.size)
     else:
         require(1 < len(x) <= FEW_PIXELS and min(W.shape) >= 64, "NumPy's BLAS is as fast")
-        require_size(W.size, 32 * CPU.small_size)
+        require_size(W, 32)
     return Geometry(len(x), 1, len(W), W.shape[1], ())
 
 

@@ -17,15 +17,17 @@ from chainer.utils.conv import get_conv_outsize, get_deconv_outsize
 from chainer_deconv.core.arguments import per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import device_of
 from chainer_deconv.operators import resampling
 from chainer_deconv.operators.resampling.taps import Interpolation, Windows
 from chainer_deconv.patching.table import (
     ANYWHERE,
-    ON_CPU,
+    FORWARD,
     Row,
     declining,
     require,
-    require_host_floats,
+    require_floats,
+    require_long,
     require_size,
 )
 
@@ -70,13 +72,15 @@ def _unpooling_windows(node: Any, x: Array, given: Sequence[Any] | None) -> tupl
 
 
 def _input(inputs: Arrays) -> Array:
-    require_host_floats(*inputs)
+    require_floats(*inputs)
     return inputs[0]
 
 
-def _indices(node: Any) -> Array:
-    require(type(node.indexes) is np.ndarray, "its indices are not a NumPy array")
-    return node.indexes
+def _indices(node: Any, x: Array) -> Array:
+    indices = node.indexes
+    fits = type(indices) is type(x) and device_of(indices) is device_of(x)
+    require(fits and indices.dtype.kind == "i", "its indices are not integers on its device")
+    return indices
 
 
 @declining
@@ -90,7 +94,8 @@ def _max_pooling(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _max_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
     lines = _windows(node.func, node.func._in_shape[2:], "one")
-    return (resampling.at_taps(_input(inputs), _indices(node.func), lines, transposed=True),)
+    gy = _input(inputs)
+    return (resampling.at_taps(gy, _indices(node.func, gy), lines, transposed=True),)
 
 
 def _mean(node: Any) -> str:
@@ -100,6 +105,7 @@ def _mean(node: Any) -> str:
 @declining
 def _average_pooling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
+    require(_mean(node) == "mean" or type(x) is np.ndarray, "it leaves out the padding")
     y = resampling.weighted_sums(x, _windows(node, x.shape[2:], _mean(node)))
     node._in_shape, node._in_dtype = x.shape, x.dtype
     if isinstance(node, AveragePoolingND):  # Chainer's backward pass needs this.
@@ -117,7 +123,7 @@ def _average_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
 
 
 def _require_tiles(node: Any, x: Array) -> None:
-    require_size(x.size, 1 << 10)
+    require_size(x, 1 / 16)
     # Where it can, Chainer takes a short cut that treats a pad differently.
     require(node.ph == node.pw == 0, "it is padded")
 
@@ -151,9 +157,9 @@ def _unpooling_gradient(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _upsampling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
-    require(x.shape[-1] > 1, "its rows are short")
+    require_long(x, x.shape[-1], 2)
     lines = _unpooling_windows(node, x, (node.outh, node.outw))
-    y = resampling.at_taps(x, _indices(node), lines, transposed=True)
+    y = resampling.at_taps(x, _indices(node, x), lines, transposed=True)
     node._in_dtype, (node.outh, node.outw) = x.dtype, y.shape[2:]
     return (y,)
 
@@ -161,8 +167,8 @@ def _upsampling(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
     gy = _input(inputs)
-    require(gy.shape[-1] > 2, "its rows are short")
-    return (resampling.at_taps(gy, _indices(node), _windows(node, gy.shape[2:], "one")),)
+    require_long(gy, gy.shape[-1], 3)
+    return (resampling.at_taps(gy, _indices(node, gy), _windows(node, gy.shape[2:], "one")),)
 
 
 def _interpolations(node: Any, shape: Shape) -> tuple[Interpolation, ...]:
@@ -185,18 +191,18 @@ def _resize_gradient(node: Any, inputs: Arrays) -> Arrays:
 
 
 ROWS = [
-    Row(MaxPoolingND, ON_CPU, _max_pooling),
-    Row(MaxPoolingNDGrad, ON_CPU, _max_pooling_gradient),
-    Row(AveragePooling2D, ON_CPU, _average_pooling),
-    Row(AveragePooling2DGrad, ON_CPU, _average_pooling_gradient),
-    Row(AveragePoolingND, ON_CPU, _average_pooling),
-    Row(AveragePoolingNDGrad, ON_CPU, _average_pooling_gradient),
+    Row(MaxPoolingND, FORWARD, _max_pooling),
+    Row(MaxPoolingNDGrad, FORWARD, _max_pooling_gradient),
+    Row(AveragePooling2D, FORWARD, _average_pooling),
+    Row(AveragePooling2DGrad, FORWARD, _average_pooling_gradient),
+    Row(AveragePoolingND, FORWARD, _average_pooling),
+    Row(AveragePoolingNDGrad, FORWARD, _average_pooling_gradient),
     Row(Unpooling2D, ANYWHERE, _unpooling_2d),
     Row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
     Row(UnpoolingND, ANYWHERE, _unpooling_nd),
     Row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
-    Row(Upsampling2D, ON_CPU, _upsampling),
-    Row(Upsampling2DGrad, ON_CPU, _upsampling_gradient),
+    Row(Upsampling2D, FORWARD, _upsampling),
+    Row(Upsampling2DGrad, FORWARD, _upsampling_gradient),
     Row(ResizeImages, ANYWHERE, _resize),
     Row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
 ]

@@ -14,7 +14,7 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError, Refusal
 from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.graph.gradients import Variables
-from chainer_deconv.graph.quick import arrays_if_no_graph, plain_arrays, result_of
+from chainer_deconv.graph.quick import CUPY, arrays_if_no_graph, result_of
 
 FORWARD = "forward_cpu", "forward_gpu"
 ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
@@ -29,7 +29,7 @@ Replacement = Callable[..., Any]
 
 
 class Row(NamedTuple):
-    kind: type
+    kind: Any  # a class or a module
     methods: tuple[str, ...]
     # It takes the method's arguments. NotImplemented passes the call on to Chainer's method.
     replacement: Replacement
@@ -79,21 +79,32 @@ def require(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
-def require_size(size: int, least: int | None = None) -> None:
-    if size < (CPU.small_size if least is None else least) or not size:
+def require_size(array: Array, least: float = 1, size: int | None = None) -> None:
+    """For what Chainer does in several steps. `least` counts the CPU's small sizes."""
+    if type(array) is not CUPY and (array.size if size is None else size) < least * CPU.small_size:
         raise Declined(TOO_SMALL)
 
 
-def require_worth_threads(array: Array, size: int | None = None) -> None:
-    """For what NumPy does in one pass at memory speed. It is slow at float16."""
-    least = CPU.small_size * (1 if array.itemsize == 2 else 32)
-    require_size(array.size if size is None else size, least)
+def require_large(array: Array, least: float = 32, size: int | None = None) -> None:
+    """For what NumPy and CuPy do in one pass at memory speed. NumPy is slow at float16."""
+    if type(array) is CUPY:
+        require((size or array.size) >= device_of(array).small_size, TOO_SMALL)
+    else:
+        require_size(array, 1 if array.itemsize == 2 else least, size)
 
 
-def require_host_floats(*arrays: Array) -> None:
+def require_floats(*arrays: Array) -> None:
+    if type(first := arrays[0]) is CUPY:
+        index = first.data.device_id
+        for array in arrays:
+            if type(array) is not CUPY or array.data.device_id != index:
+                raise Declined("its arrays are not all on one GPU")
+            if array.dtype not in _FLOATS or not array.size:
+                raise Declined("an array is empty, or not float16, float32 or float64")
+        return
     for array in arrays:
         if type(array) is not np.ndarray:
-            raise Declined("it has a kernel only for plain NumPy arrays")
+            raise Declined("it has a kernel only for plain NumPy and CuPy arrays")
         if array.dtype not in _FLOATS or not array.flags.aligned or not array.size:
             raise Declined("an array is empty, unaligned, or not float16, float32 or float64")
     if intel64.should_use_ideep(">=auto"):
@@ -103,17 +114,15 @@ def require_host_floats(*arrays: Array) -> None:
 def require_rows(*arrays: Array) -> None:
     """NumPy would follow another order of the axes, where our kernels would gather."""
     for array in arrays:
-        if not array.flags.c_contiguous and (
-            array.shape[-1] < SHORTEST_ROW or array.strides[-1] not in (0, array.itemsize)
+        if (
+            type(array) is np.ndarray
+            and not array.flags.c_contiguous
+            and (array.shape[-1] < SHORTEST_ROW or array.strides[-1] not in (0, array.itemsize))
         ):
             raise Declined("an array's last axis is short, or not contiguous")
 
 
-def require_on_any_device(*arrays: Array, least: int | None = None) -> None:
-    """For an operator that is bound by memory, and has a CUDA kernel too."""
-    require(plain_arrays(arrays), "its arrays are not NumPy's or CuPy's")
-    device = device_of(arrays[0])
-    require_size(arrays[0].size, least or device.small_size)
-    if device is CPU:
-        require_host_floats(*arrays)
-        require_rows(*arrays)
+def require_long(array: Array, length: int, least: int = SHORTEST_ROW) -> None:
+    """The CPU's vectors need rows of some length."""
+    if length < least and type(array) is not CUPY:
+        raise Declined("its rows are short")

@@ -1,11 +1,13 @@
 """Optimizers' update rules, weight decay, master weights and loss scaling."""
 
+import collections
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from chainer.optimizer import Optimizer, UpdateRule
+from chainer import Parameter
+from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 from chainer.optimizers.adam import AdamRule
 from chainer.optimizers.momentum_sgd import MomentumSGDRule
@@ -13,18 +15,20 @@ from chainer.optimizers.rmsprop import RMSpropRule
 from chainer.optimizers.sgd import SGDRule
 
 from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
-from chainer_deconv.devices import CPU
+from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.graph.quick import ARRAYS, CUPY
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching.table import (
     TOO_SMALL,
+    Declined,
     Row,
     decline,
     declining,
     require,
-    require_host_floats,
-    require_size,
+    require_floats,
 )
 
+Tensor = tuple[Array, ...]  # a parameter, its gradient and its states
 Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
 
 
@@ -39,7 +43,7 @@ def _momentum_sgd(rule: Any, dtype: Dtype) -> Recipe:
 def _rmsprop(rule: Any, dtype: Dtype) -> Recipe:
     h = rule.hyperparam
     eps, alpha = dtype.type(h.eps), h.alpha
-    require(eps or not h.eps, "its eps is too small for the dtype")
+    require(eps, "its eps is zero in the dtype")
     name = "rmsprop_with_eps_inside" if h.eps_inside_sqrt else "rmsprop"
     return name, ("ms",), (h.lr, alpha, 1 - alpha, eps)
 
@@ -71,81 +75,192 @@ _RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
 _LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 4, RMSpropRule: 0.5, AdamRule: 0}
 
 
-def _step(kind: type, rule: Any, array: Array, gradient: Array, *others: Any) -> None:
-    require_host_floats(array, gradient)
-    name, keys, values = _RECIPES[kind](rule, array.dtype)
-    require_host_floats(*(states := [rule.state.get(key) for key in keys]))
-    update.run(name, array, gradient, states, _numbers(*values), *others)
-
-
 def _numbers(*values: Any) -> tuple[float, ...]:
     for value in values:
         require(isinstance(value, float | int | np.number), "a hyperparameter is not a number")
     return tuple(map(float, values))
 
 
+def _require_tensors(tensors: list[Tensor]) -> None:
+    """The arrays of each have one shape, and each place has one dtype."""
+    first = tensors[0]
+    require_floats(*first)
+    kinds = [(type(array), array.dtype) for array in first]
+    require(kinds[2:] == kinds[:1] * len(kinds[2:]), "its states differ in dtype")
+    for arrays in tensors:
+        shape = arrays[0].shape
+        for array, (kind, dtype) in zip(arrays, kinds, strict=True):
+            if type(array) is not kind or array.dtype != dtype or array.shape != shape:
+                raise Declined("a gradient or a state does not fit its parameter")
+            if not (array._c_contiguous if kind is CUPY else array.flags.behaved):
+                raise Declined("an array is strided on a GPU, unaligned or read-only")
+
+
 def _update_core(kind: type) -> Row:
+    """For a rule that has hooks, or is called by itself."""
+
     def update_core_cpu(rule: Any, parameter: Any) -> Any:
         if (gradient := parameter.grad) is None:
             return None
         if gradient.itemsize > 2 and gradient.size < _LEAST_SIZES[kind] * CPU.small_size:
             return decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
-        return _step(kind, rule, parameter.array, gradient)
+        name, keys, values = _RECIPES[kind](rule, parameter.dtype)
+        _require_tensors(tensors := [(parameter.array, gradient, *map(rule.state.get, keys))])
+        return update.run(name, tensors, _numbers(*values))
 
     return Row(kind, ("update_core_cpu",), declining(update_core_cpu))
 
 
+def _grouped(parameters: Iterable[Any], key_of: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    """By key, dtype, loss scale and device. Those that Chainer must handle are under None."""
+    groups = collections.defaultdict(list)
+    for parameter in parameters:
+        array, key = parameter._data[0], None
+        is_plain = type(parameter) is Parameter and parameter._layout is None
+        if is_plain and type(array) in ARRAYS and array.size and (own := key_of(parameter)):
+            place = array.data.device_id if type(array) is CUPY else None
+            key = own, array.dtype, parameter._loss_scale, place
+        groups[key].append(parameter)
+    return groups
+
+
+def _rule_key(parameter: Any) -> Any:
+    """Parameters with equal keys take the same step."""
+    rule = parameter.update_rule
+    if type(rule) not in _RECIPES or not rule.enabled:
+        return None
+    if rule._hookable._pre_update_hooks or rule._hookable._post_update_hooks:
+        return None
+    own = vars(rule.hyperparam)
+    hyperparameters = own["_parent"] if len(own) == 1 else rule.hyperparam
+    alpha, is_new = vars(rule).get("initial_alpha"), rule._state is None
+    return type(rule), hyperparameters, int(rule.t), rule._use_fp32_update, alpha, is_new
+
+
 @declining
-def _update(rule: Any, parameter: Any) -> Any:
-    """The whole of a plain update. Any other comes back to us at ``update_core_cpu``."""
-    array, scale, hooks = parameter._data[0], parameter._loss_scale, rule._hookable
-    if (
-        type(rule) not in _RECIPES
-        or type(array) is not np.ndarray
-        or rule._state is None
-        or hooks._pre_update_hooks
-        or hooks._post_update_hooks
-    ):
+def _update_alike(rule: Any, parameters: list[Any]) -> None:
+    """`rule` is the first one's."""
+    rules, scale = [parameter.update_rule for parameter in parameters], parameters[0]._loss_scale
+    require(len(set(map(id, rules))) == len(rules), "a parameter comes twice")
+    device, masters, copies = device_of(first := parameters[0].array), parameters, []
+    with device.current():
+        if rule._use_fp32_update and first.dtype == np.float16:
+            masters = [_master(parameter) for parameter in parameters]
+            copies = [device.empty(parameter.shape, first.dtype) for parameter in parameters]
+    # States are new, or a snapshot has left them on the host.
+    if rule._state is None or {*map(type, rule._state.values())} - {type(first)}:
+        for each, master in zip(rules, masters, strict=True):
+            each._init_states(master)
+    name, keys, values = _RECIPES[type(rule)](_one_step_on(rule), masters[0].dtype)
+    tensors = [
+        (master._data[0], parameter._grad, *map(each._state.get, keys))
+        for master, parameter, each in zip(masters, parameters, rules, strict=True)
+    ]
+    _require_tensors(tensors)
+    hyperparameters, (divisor,) = _numbers(*values), _numbers(scale or 1)
+    if scale is not None and not copies:  # As in Chainer, a program can see the divided gradients.
+        update.run("divide", [(gradient, gradient) for _, gradient, *_ in tensors], (divisor,))
+    update.run(name, tensors, hyperparameters, 1 / divisor if copies else 1.0, copies)
+    for each in rules:
+        each.t += 1
+    for parameter, copy in zip(parameters, copies, strict=False):
+        parameter.array = copy
+
+
+def _master(parameter: Any) -> Any:
+    if (rule := parameter.update_rule)._fp32_param is None:
+        rule._fp32_param = Parameter(parameter.array.astype(np.float32), name=parameter.name)
+    return rule._fp32_param
+
+
+def _one_step_on(rule: Any) -> Any:
+    ahead = object.__new__(type(rule))
+    vars(ahead).update(vars(rule), t=rule.t + 1)
+    return ahead
+
+
+def _update_all(parameters: list[Any]) -> None:
+    for key, group in _grouped(parameters, _rule_key).items():
+        if key is None or _update_alike(group[0].update_rule, group) is NotImplemented:
+            for parameter in group:
+                parameter.update()
+
+
+def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
+    is_clearing = getattr(optimizer, "_use_cleargrads", True)
+    (optimizer.target.cleargrads if is_clearing else optimizer.target.zerograds)()
+    loss.backward(loss_scale=scale)
+
+
+def _fill_gaps(optimizer: Any) -> list[Any]:
+    """The parameters, once each has a gradient."""
+    parameters = list(optimizer.target.params())
+    if not all(map(_has_gradient, parameters)):
+        optimizer.reallocate_cleared_grads()
+    return parameters
+
+
+def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: Any) -> None:
+    """``GradientMethod.update``, with parameters that take the same step in one launch."""
+    if lossfun is not None:
+        backpropagate(optimizer, lossfun(*arguments, **named), optimizer._loss_scale)
+    parameters = _fill_gaps(optimizer)
+    optimizer.check_nan_in_grads()
+    optimizer.call_hooks("pre")
+    optimizer.t += 1
+    if optimizer.is_safe_to_update():
+        _update_all(parameters)
+    if not all(map(_has_gradient, parameters)):
+        optimizer.reallocate_cleared_grads()
+    optimizer.call_hooks("post")
+    optimizer.update_loss_scale()
+
+
+@declining
+def _decay_alike(hook: Any, parameters: list[Any]) -> None:
+    _require_tensors(tensors := [(each._grad, each._data[0]) for each in parameters])
+    rate, scale = _numbers(hook.rate, parameters[0]._loss_scale or 1)
+    update.run("sgd", tensors, (-rate * scale,))
+
+
+def _call_hook(optimizer: Any, hook: Any) -> Any:
+    if type(hook) is not WeightDecay:
         return NotImplemented
-    if not (rule._use_fp32_update and array.dtype == np.float16):
-        # Chainer divides the gradient in place, where a program may look at it afterwards.
-        is_on_host = all(type(each) is np.ndarray for each in rule._state.values())
-        return rule.update_core_cpu(parameter) if scale is None and is_on_host else NotImplemented
-    if rule._fp32_param is None:
-        return NotImplemented
-    narrow, factor = CPU.empty(array.shape, array.dtype), 1 / float(scale or 1)
-    _step(type(rule), rule, rule._fp32_param.array, parameter.grad, factor, narrow)
-    parameter.array = narrow
+    for key, group in _grouped(_fill_gaps(optimizer), _has_gradient).items():
+        if key is None or _decay_alike(hook, group) is NotImplemented:
+            for parameter in group:
+                hook(parameter.update_rule, parameter)
     return None
 
 
-@declining
-def _decay(hook: Any, rule: Any, parameter: Any) -> None:
-    array, gradient = parameter.array, parameter.grad
-    if array is not None and gradient is not None:
-        require_size(array.size, CPU.small_size * (1 if array.itemsize == 2 else 8))
-        require_host_floats(array, gradient)
-        (rate,), scale = _numbers(hook.rate), float(parameter._loss_scale or 1)
-        update.run("sgd", gradient, array, (), (-rate * scale,))
+def _has_gradient(parameter: Any) -> bool:
+    return parameter._grad is not None
 
 
 @declining
 def _check_gradients(optimizer: Any) -> Any:
-    """For dynamic loss scaling. A sum of float16 is finite if every term is."""
+    """For dynamic loss scaling. If a sum is finite, so is every term. A GPU is waited for once."""
     if not optimizer._loss_scaling_is_dynamic:
         return NotImplemented
+    totals = []
     for parameter in optimizer.target.params():
-        require_host_floats(gradient := parameter.grad)
-        if gradient.dtype == np.float16 and gradient.size >= CPU.small_size:
-            gradient = channel_sum.run(gradient.reshape(1, 1, -1), np.dtype("f8"))
-        require(np.isfinite(gradient).all(), "a gradient is not finite")
+        require_floats(gradient := parameter.grad)
+        if type(gradient) is CUPY or (gradient.itemsize == 2 and gradient.size >= CPU.small_size):
+            totals.append(channel_sum.run(gradient.reshape(1, 1, -1), np.dtype("f8")))
+        else:
+            require(np.isfinite(gradient).all(), "a gradient is not finite")
+    if totals:
+        require_floats(*totals)
+        with (device := device_of(totals[0])).current():
+            found = device.to_host(device.xp.concatenate(totals))
+        require(np.isfinite(found).all(), "a gradient is not finite")
     optimizer._loss_scaling_isnan = False
     return None
 
 
 ROWS = [
     *map(_update_core, _RECIPES),
-    Row(UpdateRule, ("_UpdateRule__update",), _update),
-    Row(WeightDecay, ("__call__",), _decay),
+    Row(GradientMethod, ("update",), _optimize),
+    Row(GradientMethod, ("call_hook",), _call_hook),
     Row(Optimizer, ("check_nan_in_grads",), _check_gradients),
 ]

@@ -64,3 +64,15 @@ def test_ranks_share_the_cache(monkeypatch, tmp_path):
             result &= disk_cache.read("key") in (bytes(100_000), bytes([1]) * 100_000)
     """
     assert on_two_ranks(code) == "[True, True]"
+
+
+def test_batch_normalization_over_ranks_stays_so_when_patched():
+    code = """
+        import numpy, chainer_deconv
+        chainer_deconv.patch()
+        x = chainer.Variable(numpy.full((2, 1, 4, 4), world.rank, "f"))
+        y = chainermn.links.MultiNodeBatchNormalization(1, world)(x)
+        chainer.functions.sum(y * world.rank).backward()
+        result = round(float(y.array.mean()), 2), round(float(abs(x.grad).max()), 2)
+    """
+    assert on_two_ranks(code) == str([(-1.0, 0.0), (1.0, 0.0)])

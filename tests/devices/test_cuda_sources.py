@@ -7,12 +7,10 @@ from layers import TABLE, problem
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import kernels
 from chainer_deconv.devices.cuda import compiling, packets
-from chainer_deconv.operators.channel_sum import cuda as channel_sum
 from chainer_deconv.operators.convolution.cuda import planning
 from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE, redo
 from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.convolution.gpu.program import Task
-from chainer_deconv.operators.pointwise import cuda as pointwise_cuda
 
 pytestmark = pytest.mark.tools
 
@@ -35,15 +33,26 @@ def compile_for(capability, source):
 
 @pytest.mark.parametrize("capability", [75, 90, 999])
 @pytest.mark.parametrize(("size", "width"), [(2, 1), (2, 8), (4, 4), (8, 2)])
-def test_bias_and_its_gradient(capability, size, width):
+def test_bias(capability, size, width):
     compile_for(capability, packets.source(EPILOGUE, size, width, RECTIFIED=width > 2))
-    compile_for(capability, packets.source(channel_sum.FILE, size, width))
 
 
-@pytest.mark.parametrize(("inputs", "size"), [(1, 2), (2, 4), (3, 8)])
-def test_formulas(inputs, size):
-    """The source has them all, whichever is chosen."""
-    compile_for(90, pointwise_cuda.source("relu", inputs, size))
+# The sources of formulas and of rules have them all, whichever is chosen.
+BOUND_BY_MEMORY = {
+    "channel_sum/sums.cu": {"RESULT_BYTES": 4},
+    "normalization/kernels.cu": {"PARAMETER_BYTES": 4},
+    "pointwise/kernel.cu": {"CHOSEN": 0, "INPUTS": 3, "AXES": 6}
+    | {f"{name}_BYTES": 2 for name in ("RESULT", "A", "B", "C")},
+    "resampling/kernel.cu": {"MODE": 0, "AXES": 2, "PLANES": 4},
+    "softmax/kernels.cu": {},
+    "update/kernel.cu": {"CHOSEN": 0, "STATES": 2, "GRADIENT_BYTES": 2, "TENSORS": 60},
+}
+
+
+@pytest.mark.parametrize(("capability", "size"), [(75, 8), (90, 2), (999, 4)])
+@pytest.mark.parametrize("file", BOUND_BY_MEMORY)
+def test_other_operators(file, capability, size):
+    compile_for(capability, packets.source(f"operators/{file}", size, **BOUND_BY_MEMORY[file]))
 
 
 @pytest.mark.parametrize("device", ["T4", "A100", "H100", "RTX 5090"])

@@ -63,6 +63,7 @@ def test_values_and_gradients(backend, formulas, name, view, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.hardware
 def test_odd_values_are_those_of_stock(backend, formulas, name, dtype):
     odd = np.array([0, -0.0, 1.1, -1.7, 6e-8, -6e-8, np.inf, -np.inf, np.nan], dtype)
     arrays = backend.send(*np.meshgrid(odd, odd))
@@ -75,6 +76,7 @@ def test_odd_values_are_those_of_stock(backend, formulas, name, dtype):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.hardware
 def test_double_backprop(backend, formulas, name):
     x, gy, ggx = backend.send(*np.random.default_rng(0).uniform(0.1, 1, (3, 8)) * ([1, -1] * 4))
     with chainer_deconv.patch():
@@ -84,9 +86,10 @@ def test_double_backprop(backend, formulas, name):
 
 FORMULAS = {
     "absolute": lambda a: abs(a),
-    "absolute_gradient": lambda a, b: a * np.sign(b),
+    "absolute_gradient": lambda a, b: a * np.sign(b) / 4,
     "add": lambda a, b: a + b,
     "add_scalar": lambda a: a + 0.25,
+    "copy": lambda a: a,
     "divide": lambda a, b: a / b,
     "elu": lambda a: np.where(a > 0, a, np.expm1(a) / 4),
     "elu_gradient": lambda a, b: a * np.where(b > 0, 1, b + 0.25),
@@ -106,7 +109,7 @@ FORMULAS = {
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
     "sigmoid_gradient": lambda a, b: a * (b - b**2),
     "squared_error": lambda a, b: (a - b) ** 2,
-    "squared_error_gradient": lambda a, b: (a - b) / 4,
+    "squared_error_gradient": lambda a, b, c: a * (b - c) / 4,
     "subtract": lambda a, b: a - b,
     "subtract_from_scalar": lambda a: 0.25 - a,
 }
@@ -125,7 +128,7 @@ def test_formulas(backend, monkeypatch, name, dtype):
     arrays = [scattered(random, (3, 601), dtype) for _ in range(count)]
     expected = FORMULAS[name](*(each.astype(float) for each in arrays))
     for _ in each_level(backend, monkeypatch):
-        assert_close(pointwise.run(name, *backend.send(*arrays), scalar=0.25), expected)
+        assert_close(pointwise.run(name, *backend.send_views(*arrays), scalar=0.25), expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:])
@@ -142,3 +145,16 @@ def test_elementary_functions(backend, monkeypatch, name, ulps, dtype):
         found = backend.device.to_host(found)
         np.testing.assert_array_max_ulp(found[:-1], expected[:-1], ulps)
         assert np.isnan(found[-1])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_broadcasts_and_crops(backend, seed):
+    random, dtype = np.random.default_rng(seed), "ef"[seed % 2]
+    shape, pairs = random.choice([1, 3, 8, 16], seed % 5), []
+    for kept in shape, *np.where(random.random((2, len(shape))) < 0.6, shape, 1):
+        margins = random.choice([0, 0, 1, 8], len(shape))
+        whole = random.standard_normal(tuple(kept + margins)).astype(dtype)
+        crop = (*(slice(margin, None) for margin in margins.tolist()), ...)
+        pairs.append((whole[crop].astype(float), backend.send(whole)[0][crop]))
+    (a, b, c), sent = zip(*pairs, strict=True)
+    assert_close(pointwise.run("multiply_add", *sent), np.asarray(a * b + c))

@@ -1,12 +1,14 @@
 """The kernels that work in place, against their definitions in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from reference import assert_close, scattered
 
 from chainer_deconv.operators import copying, update
 
-pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
+pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 
 
 def adam(p, g, m, v, *largest):
@@ -23,6 +25,7 @@ def rmsprop(divisor):
 ADAM = 0.1, 0.2, 0.5, 0.01, 0.3, 0.6, 0.99, 2.0
 # The number of states, the hyperparameters, and the new parameter and states.
 RULES = {
+    "divide": (0, (8.0,), lambda p, g: [g / 8]),
     "sgd": (0, (0.1,), lambda p, g: [p - 0.1 * g]),
     "momentum_sgd": (1, (0.1, 0.9), lambda p, g, v: (p + 0.9 * v - 0.1 * g, 0.9 * v - 0.1 * g)),
     "rmsprop": (1, (0.1, 0.7, 0.3, 0.5), rmsprop(lambda ms: np.sqrt(ms) + 0.5)),
@@ -41,9 +44,24 @@ def test_rules(backend, level, rule, dtype):
     for state in states:
         np.abs(state, out=state)
     wanted = formula(p.astype(float), g.astype(float) / 4, *(s.astype(float) for s in states))
-    update.run(rule, p, g, states, hyperparameters, 0.25, copy := np.empty(p.shape, "e"))
+    if backend.name == "cupy":
+        p, g, *states = backend.send(*map(np.ascontiguousarray, (p, g, *states)))
+    copy = backend.xp.empty(p.shape, "e")
+    update.run(rule, [(p, g, *states)], hyperparameters, 0.25, [copy])
     for pair in *zip((p, *states), wanted, strict=True), (copy, wanted[0]):
         assert_close(*pair)
+
+
+@pytest.mark.parametrize("dtypes", ["ff", "fe"])
+def test_many_tensors_of_which_one_comes_twice(backend, dtypes):
+    random = np.random.default_rng(0)
+    ends = np.cumsum(random.choice([1, 3, 8, 64, 4096, 5000], 130)).tolist()
+    p, g = (random.standard_normal(ends[-1]).astype(dtype) for dtype in dtypes)
+    expected = p - 0.5 * g.astype(float) * np.where(np.arange(ends[-1]) < ends[0], 2, 1)
+    p, g = backend.send(p, g)
+    tensors = [(p[i:j], g[i:j]) for i, j in itertools.pairwise([0, *ends])]
+    update.run("sgd", tensors[:1] + tensors, (0.5,))
+    assert_close(p, expected)
 
 
 @pytest.mark.parametrize("seed", range(27))
@@ -54,5 +72,6 @@ def test_copies_broadcast_and_convert(backend, level, seed):
     kept = np.where(random.random(len(shape)) < 0.7, shape, 1)[seed % 2 :]
     source = scattered(random, kept, "efd"[seed // 3 % 3])
     source[...] = source.astype("f")  # Then rounding twice is rounding once.
-    copying.assign(target, source)
-    np.testing.assert_array_equal(target, np.broadcast_to(source.astype(target.dtype), shape))
+    expected = np.broadcast_to(source.astype(target.dtype), shape)
+    copying.assign(*(sent := backend.send_views(target, source)))
+    np.testing.assert_array_equal(backend.device.to_host(sent[0]), expected)

@@ -5,13 +5,10 @@ import re
 import chainer.functions as F
 import numpy as np
 import pytest
-import reference
-from layers import forward_backward
-from reference import assert_close
 
 import chainer_deconv
 from chainer_deconv import patching
-from chainer_deconv.operators import channel_sum, pointwise
+from chainer_deconv.operators import pointwise
 
 ALL = set(patching.FAMILIES)
 
@@ -85,20 +82,3 @@ def test_a_replacement_may_return_none():
     calls = []
     method = patching._before(lambda node: calls.append("stock"), lambda node: calls.append("ours"))
     assert (method(None), calls) == (None, ["ours"])
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_the_sums_of_batch_normalization(backend, monkeypatch, dtype):
-    random = np.random.default_rng(0)
-    x, gy = (random.standard_normal((2, 8, 3, 30, 31)) + 3).astype(dtype)
-    arrays = [x, *random.standard_normal((2, 3)).astype(dtype), gy - 3]
-    expected = forward_backward(*(each.astype(float) for each in arrays), F.batch_normalization)
-    sums, add_up = [], channel_sum.run
-    monkeypatch.setattr(channel_sum, "run", lambda *given: sums.append(1) or add_up(*given))
-    chainer_deconv.patch()
-    found = forward_backward(*backend.send(*arrays), F.batch_normalization)
-    assert len(sums) == 4
-    for result, wanted in zip(found, expected, strict=True):
-        assert result.dtype == dtype
-        assert_close(result, wanted, 5 * reference.TOLERANCE[x.itemsize])

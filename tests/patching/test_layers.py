@@ -1,4 +1,4 @@
-"""One row for each layer around a convolution. Patched on the CPU, it must do what stock does."""
+"""One row for each layer around a convolution. Patched, it must do what stock does."""
 
 import contextlib
 import warnings
@@ -10,6 +10,7 @@ import pytest
 from reference import TOLERANCE, assert_close
 
 import chainer_deconv
+from chainer_deconv import devices
 from chainer_deconv.devices.cpu import native
 
 MAP, VOLUME, ROWS = (3, 8, 18, 20), (2, 4, 7, 9, 10), (5, 40)
@@ -18,7 +19,7 @@ LABELS = np.random.default_rng(0).integers(-1, 8, (3, 18, 20), "i")
 
 def averaged(**options):
     def layer(x, gamma, beta):
-        mean, variance = np.ones((2, *gamma.shape), gamma.dtype)
+        mean, variance = (x.xp.ones(gamma.shape, gamma.dtype) for _ in range(2))
         y = F.batch_normalization(
             x, gamma, beta, running_mean=mean, running_var=variance, **options
         )
@@ -28,7 +29,7 @@ def averaged(**options):
 
 
 def fixed(x, gamma, beta, mean, root):
-    return F.fixed_batch_normalization(x, gamma, beta, mean, F.square(root) + 1)
+    return F.fixed_batch_normalization(x, gamma, beta, mean, root * root + 1)
 
 
 def segnet(x):
@@ -41,8 +42,10 @@ def dropout(x):
     return F.dropout(x, 0.3), np.random.randint(10**6, size=1)
 
 
-def entropy(labels=LABELS, **options):
-    return lambda x: F.softmax_cross_entropy(x, labels, **options)
+def entropy(labels=LABELS, class_weight=None, **options):
+    return lambda x: F.softmax_cross_entropy(
+        x, x.device.send(labels), class_weight=x.device.send(class_weight), **options
+    )
 
 
 def pad(mode, **options):
@@ -72,7 +75,7 @@ CASES = {
     "add, three": (F.add, MAP, MAP, [20]),
     "subtract": (lambda a, b: a - b, MAP, MAP),
     "multiply, broadcast": (lambda a, b: a * b, MAP, [3, 8, 1, 1]),
-    "divide": (lambda a, b: a / F.exp(b), MAP, MAP),
+    "divide": (lambda a, b: a / (b * b + 1), MAP, MAP),
     "constants": (lambda x: 2 - (x + 0.3) * 1.7, MAP),
     "dropout": (dropout, MAP),
     "max pooling": (lambda x: F.max_pooling_2d(x, 3, 2), MAP),
@@ -114,19 +117,19 @@ def draw(shapes, dtype, seed=0):
     return [random.standard_normal(shape).astype("e").astype(dtype) for shape in shapes]
 
 
-def run(name, arrays, forward=stock, backward=stock, order=1):
+def run(name, arrays, forward=stock, backward=stock, order=1, xp=np):
     """The outputs, and then the gradients."""
-    inputs = [chainer.Variable(array.copy()) for array in arrays]
+    inputs = [chainer.Variable(xp.array(array)) for array in arrays]
     with forward(), chainer.using_config("type_check", False):  # Resizing asks for float32.
         found = CASES[name][0](*inputs)
     y, *others = found if isinstance(found, tuple) else [found]
-    gy = chainer.Variable(*draw([y.shape], y.dtype, 1))
+    gy = chainer.Variable(xp.asarray(*draw([y.shape], y.dtype, 1)))
     with backward(), chainer.using_config("type_check", False):
         gradients = chainer.grad([y], inputs, [gy], enable_double_backprop=order == 2)
         if order == 2:
             penalty = sum(F.sum(F.square(each)) for each in gradients)
             gradients = [g for g in chainer.grad([penalty], [*inputs, gy]) if g is not None]
-    return [y.array, *others, *(each.array for each in gradients)]
+    return chainer.backends.cuda.to_cpu([y.array, *others, *(each.array for each in gradients)])
 
 
 @pytest.mark.parametrize("dtype", "efd")
@@ -138,6 +141,55 @@ def test_values_and_gradients(kernels, caplog, name, dtype):
     for result, wanted in zip(found, run(name, draw(CASES[name][1:], "d")), strict=True):
         assert result.dtype == (dtype if wanted.dtype.kind == "f" else wanted.dtype)
         assert_close(result, wanted, 3 * TOLERANCE[np.dtype(dtype).itemsize])
+
+
+# A GPU draws other random numbers, and leaves the others to Chainer.
+ON_A_GPU = [name for name in CASES if name not in ("dropout", "linear") and "inner" not in name]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_a_gpu_agrees_with_stock_on_the_cpu(kernels, caplog, name, dtype):
+    caplog.set_level("INFO", "chainer_deconv")
+    found = run(name, draw(CASES[name][1:], dtype), patched, patched, xp=devices.gpu(0).xp)
+    assert kernels and not caplog.messages
+    for result, wanted in zip(found, run(name, draw(CASES[name][1:], "d")), strict=True):
+        assert result.dtype == (dtype if wanted.dtype.kind == "f" else "int32")
+        assert_close(result, wanted, 3 * TOLERANCE[np.dtype(dtype).itemsize])
+
+
+@pytest.mark.gpu
+@pytest.mark.hardware
+@pytest.mark.parametrize("check", ["undone", "late", "penalty", "NaN"])
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_a_gpu_agrees_with_stock_there(kernels, name, check):
+    # Some of Chainer's kernels compute in float32.
+    arrays, order = draw(CASES[name][1:], "f"), 1 + (check == "penalty" and "entropy" not in name)
+    if check == "NaN":
+        arrays[0].flat[[3, 7]] = np.nan
+    states = stock if check == "late" else patched, stock if check == "undone" else patched
+    found = run(name, arrays, *states, order, devices.gpu(0).xp)
+    wanted = run(name, arrays, stock, stock, order, devices.gpu(0).xp)
+    for result, expected in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+        assert_close(np.nan_to_num(result), np.nan_to_num(expected), 1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in ON_A_GPU if "entropy" not in name])
+def test_a_warm_layer_never_waits_and_repeats_bitwise(kernels, name):
+    """What waits for the GPU cannot be captured."""
+
+    @chainer_deconv.captured
+    def both_passes(*arrays):
+        found = CASES[name][0](*(inputs := [chainer.Variable(array) for array in arrays]))
+        y = found[0] if isinstance(found, tuple) else found
+        return [y, *chainer.grad([y], inputs, [y])]
+
+    arrays = [*map(devices.gpu(0).xp.asarray, draw(CASES[name][1:], "f"))]
+    found = {tuple(each.array.tobytes() for each in both_passes(*arrays)) for _ in range(4)}
+    assert len(found) == 1
 
 
 @pytest.mark.parametrize("states", [(patched, stock), (stock, patched)], ids=["undone", "late"])

@@ -115,7 +115,7 @@ def test_a_rule_with_a_hook_and_a_rate_of_its_own(kernels):
             rule.hyperparam.alpha, optimizer.target.score.W.update_rule.enabled = 0.1, False
             found.append(train(optimizer, 3, is_patched))
     assert_same(*found, 1e-9)
-    assert kernels.count("adam") == 3 * (len([*optimizer.target.params()]) - 1)
+    assert kernels.count("adam") == 3 * 2  # That rule runs by itself, and all others together.
 
 
 @pytest.mark.parametrize("has_master", [True, False])

@@ -23,6 +23,7 @@ class Cpu(Device):
     backends_if_forced = ("opencl",)
     block_bytes, cache_bytes = 12 << 20, 1 << 20
     small_size = 1 << 14
+    index_dtype = np.dtype(np.intp)
 
     def __init__(self) -> None:
         try:

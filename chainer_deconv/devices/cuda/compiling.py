@@ -5,7 +5,7 @@ from typing import Any
 
 from chainer_deconv.core.errors import Refusal
 
-DIALECT = "devices/cuda/numbers.cuh", "devices/cuda/dialect.cuh"
+DIALECT = "devices/cuda/half.cuh", "devices/cuda/numbers.cuh", "devices/cuda/dialect.cuh"
 
 
 def options(capability: int, known: Sequence[int]) -> tuple[str, ...]:

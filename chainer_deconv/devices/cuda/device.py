@@ -28,6 +28,7 @@ class Gpu(Device):
     backends = "cupy", "cudnn"
     block_bytes = cache_bytes = 256 << 20
     small_size = 1 << 22
+    index_dtype = np.dtype(np.int32)
 
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"GPU {index} (CuPy)"
@@ -89,6 +90,11 @@ class Gpu(Device):
     def assign(self, target: Array, source: Array) -> None:
         target[...] = self.xp.asarray(source)
 
+    def kernel(self, source: Source, name: str) -> Callable[..., None]:
+        """Call it with (blocks,), (threads,) and the arguments. It runs on the current stream."""
+        function: Callable[..., None] = _kernel(self, source, name, 0)
+        return function
+
     def launcher(self, source: Source, launch: Launch) -> Callable[[Sequence[Any]], None]:
         """Call it with the kernel's arguments. It runs on the current stream."""
         function = _kernel(self, source, launch.kernel, launch.shared_bytes)
@@ -99,19 +105,19 @@ class Gpu(Device):
         """A pointer. The memory returns to CuPy's pool when nothing refers to it."""
         return self.xp.cuda.alloc(size) if size else self.null
 
+    def constant(self, array: Array) -> Array:
+        """A copy of a host array that any stream may read."""
+        copy = self.xp.asarray(array)
+        self.xp.cuda.get_current_stream().synchronize()
+        return copy
+
     def on_any_arrays(self, plan: _Plan, dtype: Dtype) -> _Plan:
         """Extend a plan with one output, whose arrays must be packed, aligned and of `dtype`."""
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array], scalars: Any) -> None:
             (out,) = outputs
             result = out if out.dtype == dtype else self.xp.empty(out.shape, dtype)
-            packed = [
-                each
-                if each.dtype == dtype and each._c_contiguous and each.data.ptr % ALIGNMENT == 0
-                else each.astype(dtype, order="C", copy=True)
-                for each in inputs
-            ]
-            plan(packed, (result,), scalars)
+            plan([packed(each, dtype) for each in inputs], (result,), scalars)
             if result is not out:
                 out[...] = result
 
@@ -162,10 +168,22 @@ def describe() -> str:
     return "; ".join(parts)
 
 
+def packed(array: Array, dtype: Dtype) -> Array:
+    """The array, or else a copy, that is contiguous, aligned and of `dtype`."""
+    if array.dtype == dtype and array._c_contiguous and array.data.ptr % ALIGNMENT == 0:
+        return array
+    return array.astype(dtype, order="C", copy=True)
+
+
 @functools.lru_cache(maxsize=4096)
 def by_value(numbers: float | tuple[int, ...], dtype: str | Dtype) -> Any:
     """A kernel's argument, converted once. CuPy takes longer over that than over a launch."""
-    return _cupy().cuda.function.CNumpyArray(np.array(numbers, dtype, ndmin=1))
+    return as_argument(np.array(numbers, dtype, ndmin=1))
+
+
+def as_argument(array: Array) -> Any:
+    """The bytes of a host array, as one argument of a kernel."""
+    return _cupy().cuda.function.CNumpyArray(array)
 
 
 def _cupy() -> Any:

@@ -1,36 +1,35 @@
-// Sum (n, channels, length) for each channel, in two steps. The length counts packets.
+// Sum (samples, channels, pixels) for each channel.
 
-#include "devices/cuda/packets.cuh"
+#include "devices/cuda/slices.cuh"
 
-// Block (channel, part) sums its share of the channel's `count` packets.
-extern "C" __global__ void __launch_bounds__(THREADS)
-    sum_parts(const Packet* __restrict__ array, real* __restrict__ parts, int64 count, int64 length,
-              int64 channels) {
-  const int64 channel = blockIdx.x % unsigned(channels), part = blockIdx.x / unsigned(channels),
-              part_count = gridDim.x / unsigned(channels);
-  real total = 0;
-  for (int64 first = part * (THREADS * IN_FLIGHT) + threadIdx.x; first < count;
-       first += part_count * (THREADS * IN_FLIGHT)) {
-    Packet held[IN_FLIGHT] = {};
+template <int N>
+INLINE double part_sum(const Element* array, const Slices& slices, unsigned block) {
+  double total = 0;
+  each_batch<N>(slices, block, [&](const int64* at, int valid) {
+    PacketOf<N> held[IN_FLIGHT];
 #pragma unroll
-    for (int step = 0; step < IN_FLIGHT; ++step) {
-      const int64 index = first + step * THREADS, sample = quotient(index, length);
-      if (index < count) held[step] = array[index + (sample * (channels - 1) + channel) * length];
-    }
+    for (int step = 0; step < IN_FLIGHT; ++step) held[step] = load<N>(array, at[step]);
     real sum = 0;
 #pragma unroll
-    for (int i = 0; i < IN_FLIGHT * WIDTH; ++i) sum += widen(held[i / WIDTH].at[i % WIDTH]);
+    for (int i = 0; i < IN_FLIGHT * N; ++i)
+      if (i / N < valid) sum += held[i / N].get(i % N);
     total += sum;
-  }
-  total = block_sum(total);
-  if (threadIdx.x == 0) parts[channel * part_count + part] = total;
+  });
+  return total;
 }
 
-// Block `channel` sums that channel's parts.
-extern "C" __global__ void __launch_bounds__(THREADS)
-    sum_totals(const real* __restrict__ parts, item* __restrict__ totals, int64 count) {
-  real total = 0;
-  for (int64 i = threadIdx.x; i < count; i += THREADS) total += parts[blockIdx.x * count + i];
-  total = block_sum(total);
-  if (threadIdx.x == 0) totals[blockIdx.x] = narrow(total);
+// To conclude, it needs only a block for each channel.
+ENTRY(THREADS, 1)
+channel_sum(const Element* __restrict__ array, PacketOf<1, RESULT_BYTES>* totals, Sums* of_parts,
+            Slices slices, int64 phases) {
+  if (phases & MEASURE) {
+    const double own =
+        slices.is_wide ? part_sum<WIDTH>(array, slices, BLOCK) : part_sum<1>(array, slices, BLOCK);
+    publish_sums(of_parts, BLOCK, {own, 0});
+  }
+  if (phases & CONCLUDE) {
+    const Sums total =
+        sum_up(slices.parts, [&](int64 i) { return of_parts[BLOCK * slices.parts + i]; });
+    if (THREAD == 0) totals[BLOCK].at[0] = RESULT_BYTES == 2 ? to_half(total.first) : total.first;
+  }
 }

@@ -1,8 +1,10 @@
 """Call cpu.cpp."""
 
+import numpy as np
+
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.engine.core_kernels import core_kernel
-from chainer_deconv.engine.operator import Candidate, Task
+from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
 
 _CYCLES_PER_ELEMENT, _CYCLES_PER_ROW = 2, 100
 
@@ -10,4 +12,21 @@ _CYCLES_PER_ELEMENT, _CYCLES_PER_ROW = 2, 100
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
     pixels = task.outputs[0][0][2]
     cycles = task.size * (_CYCLES_PER_ELEMENT + _CYCLES_PER_ROW / pixels)
-    return core_kernel(task.title, settings, cycles, *task.options)
+    (candidate,) = core_kernel(task.title, settings, cycles, *task.options[1])
+    kernel = candidate.build()
+
+    def normalize(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        kernel(inputs[:3], outputs, scalars[:1])
+        if inputs[3] is not None:
+            (_, mean, variance, _), decay = outputs, scalars[1]
+            count = task.size // mean.size
+            unbiased = count / max(count - 1, 1) * variance
+            for average, new in zip(inputs[3:], (mean, unbiased), strict=True):
+                average *= decay
+                average += (1 - decay) * new
+
+    def normalize_by(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        kernel((*inputs[:4], np.sqrt(np.reciprocal(inputs[4] + scalars[0]))), outputs, ())
+
+    plan = {"normalize": normalize, "normalize_by": normalize_by}.get(task.title, kernel)
+    return [candidate._replace(build=lambda: plan)]

@@ -36,7 +36,7 @@ def run(
     scalar: float = 0.0,
     dtype: Dtype | None = None,
 ) -> Array:
-    """On the CPU, the inputs are broadcast. The result has the dtype of `a` unless one is given."""
+    """The inputs are broadcast. The result has the dtype of `a` unless one is given."""
     specs = tuple([(each.shape, each.dtype) for each in (a, b, c) if each is not None])
     problem = Problem(formula, specs, a.dtype if dtype is None else dtype, device_of(a))
     return dispatch.run(OPERATOR, problem, (a, b, c), (scalar,))[0]

@@ -1,9 +1,22 @@
-// Apply formula number CHOSEN to packed arrays of `count` elements.
+// Apply formula number CHOSEN to INPUTS arrays of any strides, which are broadcast to the result.
 
 #include "devices/cuda/packets.cuh"
 #include "leaky_relu.h"
 
 constexpr bool IS_GPU = true;
+
+// The innermost axis comes first. Strides count elements: the result's, and then the inputs'.
+// If it is wide, packets fit along that axis, where each stride is 1 or, for an input, 0.
+struct Layout {
+  int64 count, axes, is_wide, sizes[AXES], strides[AXES][4];
+};
+
+struct Arrays {
+  PacketOf<1, RESULT_BYTES>* result;
+  const PacketOf<1, A_BYTES>* a;
+  const PacketOf<1, B_BYTES>* b;
+  const PacketOf<1, C_BYTES>* c;
+};
 
 INLINE real formula(real a, real b, real c, real p) {
   const real zero = 0;
@@ -14,27 +27,58 @@ INLINE real formula(real a, real b, real c, real p) {
   return zero;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    apply(const item* a, const item* b, const item* c, item* result, int64 count, real p) {
-  const int64 packets = count / WIDTH, first = int64(BLOCK) * (THREADS * IN_FLIGHT) + THREAD;
-  Packet left[IN_FLIGHT], right[IN_FLIGHT] = {}, third[IN_FLIGHT] = {};
+template <int N, int BYTES>
+INLINE PacketOf<N, BYTES> fetch(const PacketOf<1, BYTES>* array, int64 element, int64 stride) {
+  if (N == 1 || stride) return load<N>(array, element);
+  PacketOf<N, BYTES> repeated;
 #pragma unroll
-  for (int step = 0; step < IN_FLIGHT; ++step)
-    if (const int64 i = first + step * THREADS; i < packets) {
-      left[step] = reinterpret_cast<const Packet*>(a)[i];
-      if (INPUTS > 1) right[step] = reinterpret_cast<const Packet*>(b)[i];
-      if (INPUTS > 2) third[step] = reinterpret_cast<const Packet*>(c)[i];
+  for (int i = 0; i < N; ++i) repeated.at[i] = array[element].at[0];
+  return repeated;
+}
+
+// On STEPS packets, THREADS apart, of which the first starts at the element `first`.
+template <int N, int STEPS>
+INLINE void apply_from(int64 first, const Arrays& arrays, const Layout& layout, real p) {
+  PacketOf<N, A_BYTES> a[STEPS];
+  PacketOf<N, B_BYTES> b[STEPS] = {};
+  PacketOf<N, C_BYTES> c[STEPS] = {};
+  int64 targets[STEPS];
+  const auto exists = [&](int step) { return first + (step * THREADS + 1) * N <= layout.count; };
+#pragma unroll
+  for (int step = 0; step < STEPS; ++step)
+    if (exists(step)) {
+      int64 rest = first + step * THREADS * N, at[4] = {};
+#pragma unroll
+      for (int axis = 0; axis < AXES; ++axis) {
+        const bool is_last = axis + 1 == layout.axes;
+        const int64 outer = is_last ? 0 : quotient(rest, layout.sizes[axis]);
+#pragma unroll
+        for (int j = 0; j <= INPUTS; ++j)
+          at[j] += (rest - outer * layout.sizes[axis]) * layout.strides[axis][j];
+        if (is_last) break;
+        rest = outer;
+      }
+      targets[step] = at[0], a[step] = fetch<N>(arrays.a, at[1], layout.strides[0][1]);
+      if (INPUTS > 1) b[step] = fetch<N>(arrays.b, at[2], layout.strides[0][2]);
+      if (INPUTS > 2) c[step] = fetch<N>(arrays.c, at[3], layout.strides[0][3]);
     }
 #pragma unroll
-  for (int step = 0; step < IN_FLIGHT; ++step)
-    if (const int64 i = first + step * THREADS; i < packets) {
+  for (int step = 0; step < STEPS; ++step)
+    if (exists(step)) {
+      PacketOf<N, RESULT_BYTES> result;
 #pragma unroll
-      for (int j = 0; j < WIDTH; ++j)
-        left[step].at[j] = narrow(formula(widen(left[step].at[j]), widen(right[step].at[j]),
-                                          widen(third[step].at[j]), p));
-      reinterpret_cast<Packet*>(result)[i] = left[step];
+      for (int i = 0; i < N; ++i)
+        result.set(i, formula(a[step].get(i), b[step].get(i), c[step].get(i), p));
+      store(arrays.result, targets[step], result);
     }
-  if (const int64 i = packets * WIDTH + first; i < count)
-    result[i] =
-        narrow(formula(widen(a[i]), INPUTS > 1 ? widen(b[i]) : 0, INPUTS > 2 ? widen(c[i]) : 0, p));
+}
+
+ENTRY(THREADS, 1)
+apply(decltype(Arrays::result) result, decltype(Arrays::a) a, decltype(Arrays::b) b,
+      decltype(Arrays::c) c, Layout layout, real p) {
+  const Arrays arrays = {result, a, b, c};
+  const int64 first = int64(BLOCK) * (THREADS * IN_FLIGHT) + THREAD;
+  if (!layout.is_wide) return apply_from<1, IN_FLIGHT>(first, arrays, layout, p);
+  apply_from<WIDTH, IN_FLIGHT>(first * WIDTH, arrays, layout, p);
+  if (first < WIDTH) apply_from<1, 1>(layout.count / WIDTH * WIDTH + first, arrays, layout, p);
 }

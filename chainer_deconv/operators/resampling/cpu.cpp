@@ -5,7 +5,7 @@
 
 namespace {
 
-// One axis's taps, in compressed rows: see cpu.py.
+// One axis's taps, in compressed rows: see taps.py.
 struct Table {
   const Index *starts, *inputs;
   const double* weights;

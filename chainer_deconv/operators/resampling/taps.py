@@ -1,6 +1,8 @@
 """Which inputs feed each output of one axis, and with what weights."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,4 +62,43 @@ class Interpolation(NamedTuple):
         return Taps(np.r_[outputs, outputs], inputs, np.r_[1 - (places - below), places - below])
 
 
-Line = Windows | Interpolation
+class Borders(NamedTuple):
+    """Those of ``np.pad``, in a mode that repeats elements, or else of zeros."""
+
+    size: int
+    before: int
+    after: int
+    mode: str
+
+    @property
+    def outsize(self) -> int:
+        return self.before + self.size + self.after
+
+    def taps(self) -> Taps:
+        mode: Any = self.mode
+        inputs = np.pad(np.arange(1, self.size + 1), (self.before, self.after), mode) - 1
+        (outputs,) = np.nonzero(inputs >= 0)
+        return Taps(outputs, inputs[outputs], np.ones(len(outputs)))
+
+
+Line = Windows | Interpolation | Borders
+Table = tuple[Array, Array, Array]
+
+
+def tables(lines: Sequence[Any], transposed: bool, are_numbered: bool) -> tuple[Table, ...]:
+    """Each axis's taps in compressed rows: where each output's taps start, inputs and weights.
+
+    For numbered windows, the axes' weights add up to a tap's number.
+    """
+    found = []
+    for axis, line in enumerate(lines):
+        outputs, inputs, weights = (line._replace(weight="number") if are_numbered else line).taps()
+        if are_numbered:
+            weights *= math.prod(inner.kernel for inner in lines[axis + 1 :])
+        if transposed:
+            outputs, inputs = inputs, outputs
+        order, count = np.argsort(outputs, kind="stable"), line.size if transposed else line.outsize
+        starts = np.searchsorted(outputs[order], np.arange(count + 1)).astype("i8")
+        # One spare tap at the end keeps the arrays from being empty.
+        found.append((starts, np.r_[inputs[order], 0].astype("i8"), np.r_[weights[order], 0.0]))
+    return tuple(found)

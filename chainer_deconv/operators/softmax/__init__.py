@@ -3,12 +3,14 @@
 Labels are signed integers, (samples, pixels). `weights` has one number for each class, or is None.
 """
 
+import numpy as np
+
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.devices import device_of
+from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Specs, Task
 
-OPERATOR = Operator(__name__, {"native": "cpu"})
+OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 
 def softmax(x: Array) -> Array:
@@ -20,7 +22,10 @@ def gradient(y: Array, gy: Array) -> Array:
 
 
 def cross_entropy(x: Array, labels: Array, weights: Array, ignored: int) -> list[Array]:
-    """The softmax, and each pixel's loss in at least float32. Raises for a label out of range."""
+    """The softmax, and each pixel's loss in at least float32.
+
+    A label out of range raises on a CPU. A GPU would have to wait for that, so its loss is NaN.
+    """
     losses = labels.shape, sum_dtype(x.dtype)
     return _run("cross_entropy", (x, labels, weights), (losses,), ignored)
 
@@ -28,7 +33,9 @@ def cross_entropy(x: Array, labels: Array, weights: Array, ignored: int) -> list
 def cross_entropy_gradient(
     y: Array, labels: Array, weights: Array, ignored: int, factors: Array
 ) -> Array:
-    """From the softmax. `factors` are the gradients of the pixels' losses."""
+    """From the softmax. `factors` are the gradients of the pixels' losses, or one for all."""
+    if device_of(y) is CPU:
+        factors = np.broadcast_to(factors, labels.shape)
     return _run("cross_entropy_gradient", (y, labels, weights, factors), (), ignored)[0]
 
 

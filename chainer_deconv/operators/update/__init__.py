@@ -1,6 +1,7 @@
 """Optimizers' updates, in place. Each is a line of rules.h."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,21 +11,27 @@ from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Task
 
-OPERATOR = Operator(__name__, {"native": "cpu"})
+OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
+SLOTS = 6
 
 
 def run(
     rule: str,
-    parameter: Array,
-    gradient: Array,
-    states: Sequence[Array],
+    tensors: Sequence[Sequence[Array]],
     hyperparameters: tuple[float, ...],
     gradient_factor: float = 1.0,
-    copy: Array = None,
+    copies: Sequence[Array] = (),
 ) -> None:
-    """`copy` also gets the new parameter, and may be of a narrower type."""
-    inputs = parameter, gradient, *states, *[None] * (3 - len(states)), copy
-    task = Task(rule, device_of(parameter), parameter.size, options=len(states))
+    """Each of `tensors` is a parameter, its gradient and its states, of the first one's dtypes.
+
+    `copies`, in float16, also get the new parameters. On a GPU, all arrays must be contiguous.
+    """
+    first, inputs = tensors[0], list[Array]()
+    absent = [None] * (SLOTS - 1 - len(first))
+    for arrays, copy in itertools.zip_longest(tensors, copies):
+        inputs += *arrays, *absent, copy
+    options = len(first) - 2, first[0].dtype, first[1].dtype
+    task = Task(rule, device_of(first[0]), 0, options=options)
     dispatch.run(OPERATOR, task, inputs, (gradient_factor, hyperparameters))
 
 

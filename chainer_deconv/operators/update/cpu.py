@@ -1,11 +1,18 @@
-"""Call cpu.cpp."""
+"""Call cpu.cpp, for one parameter after another."""
 
 from chainer_deconv.core.settings import Settings
-from chainer_deconv.engine.core_kernels import core_kernel
-from chainer_deconv.engine.operator import Candidate, Task
-from chainer_deconv.operators.update import rules
+from chainer_deconv.devices.cpu import native
+from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
+from chainer_deconv.operators.update import SLOTS, rules
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    cycles = task.size * (2 + task.options)  # One for each array.
-    return core_kernel("update", settings, cycles, rules().index(task.title))
+    update, level = native.core().update, native.level(settings.simd_level).name
+    rule, arrays = rules().index(task.title), 2 + task.options[0]
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        for first in range(0, len(inputs), SLOTS):
+            threads = native.threads_for(inputs[first].size * arrays)  # A cycle for each array.
+            update(level, threads, rule, *inputs[first : first + SLOTS], *scalars)
+
+    return [Candidate(f"update on {level}", lambda: run)]

@@ -1,5 +1,7 @@
 // One loop for all rules.
 
+constexpr bool IS_GPU = false;
+
 template <class V, class T>
 INLINE V clip(V x, T least, T most) {
   return x < least ? broadcast(least) : x > most ? broadcast(most) : x;

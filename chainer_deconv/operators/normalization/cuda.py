@@ -1,0 +1,53 @@
+"""Launch kernels.cu."""
+
+import functools
+import math
+from typing import cast
+
+from chainer_deconv.core.dtypes import sum_dtype
+from chainer_deconv.core.errors import ArgumentError, Refusal
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import packets
+from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
+from chainer_deconv.devices.cuda.slices import SUMS_BYTES, Slices
+from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+
+
+def candidates(task: Task, settings: Settings) -> list[Candidate]:
+    return [Candidate("slices", functools.partial(_plan, task))]
+
+
+def _plan(task: Task) -> Plan:
+    device, (shape, dtype), (side, options) = cast(Gpu, task.device), task.outputs[0], task.options
+    if side not in (dtype, sum_dtype(dtype)):
+        raise Refusal("gamma is neither of the type of x, nor of that in which it is summed")
+    file, (groups, *is_fixed) = "operators/normalization/kernels.cu", options or (0,)
+    source = packets.source(file, dtype.itemsize, PARAMETER_BYTES=side.itemsize)
+    kernel, slices = (
+        device.kernel(source, task.title),
+        Slices.of(device, shape, dtype.itemsize, groups > 0),
+    )
+    grid, block, size = (slices.blocks,), (slices.threads,), slices.blocks * SUMS_BYTES
+    together, samples = (shape[1] // groups, shape[0]) if groups else (1, 1)
+    units = together, math.prod(shape) // slices.number * together, shape[1], samples
+    fixed = slices.argument, by_value(units, "i8"), *[by_value(each, "i8") for each in is_fixed]
+    maps, phases = (
+        1 + len(is_fixed),
+        slices.phases(together == 1 and (samples == 1 or not is_fixed)),
+    )
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        pointers = [packed(each, dtype).data for each in inputs[:maps]]
+        for each in inputs[maps:]:
+            if each is not None and not (each.dtype == side and each._c_contiguous):
+                raise ArgumentError("its parameters and statistics are strided, or differ in dtype")
+            pointers.append(device.null if each is None else each.data)
+        pointers += [each.data for each in outputs]
+        numbers = [by_value(each, "f8") for each in scalars]
+        if not options:
+            return kernel(grid, block, (*pointers, slices.argument, *numbers))
+        arguments = *pointers, device.workspace(size), *fixed, *numbers
+        for phase in phases:
+            kernel(grid, block, (*arguments, phase))
+
+    return run

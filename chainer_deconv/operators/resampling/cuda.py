@@ -1,0 +1,63 @@
+"""Launch kernel.cu."""
+
+import functools
+import math
+from typing import cast
+
+import numpy as np
+
+from chainer_deconv.core.dtypes import sum_dtype
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.core.integers import ceil_div
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import packets
+from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
+from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+from chainer_deconv.operators.resampling.taps import tables
+
+SUM, MAXIMUM, PICK, GATHER = range(4)
+
+_PLANES = 4
+_LONG_ROW, _LONG_WINDOW = 16, 1024  # From this many taps, a warp makes each sum, in float64.
+
+
+def candidates(task: Task, settings: Settings) -> list[Candidate]:
+    return [Candidate("taps", functools.partial(_plan, task))]
+
+
+def _plan(task: Task) -> Plan:
+    device, (shape, dtype), (lines, transposed) = (
+        cast(Gpu, task.device),
+        task.outputs[0],
+        task.options,
+    )
+    mode = {"weighted_sums": SUM, "maxima": MAXIMUM}.get(task.title, GATHER if transposed else PICK)
+    file = "operators/resampling/kernel.cu"
+    source = packets.source(file, dtype.itemsize, MODE=mode, AXES=len(lines), PLANES=_PLANES)
+    kernel, found = device.kernel(source, "resample"), tables(lines, transposed, mode != SUM)
+    sizes = [line.outsize if transposed else line.size for line in lines]
+    if max(sizes + [len(inputs) for _, inputs, _ in found]) >= 2**31 - packets.WARP:
+        raise Refusal("an axis has 2**31 taps")
+    longest = [int(np.diff(starts).max()) for starts, *_ in found]
+    is_long = mode == SUM and (longest[-1] >= _LONG_ROW or math.prod(longest) >= _LONG_WINDOW)
+    planes, outputs, kinds = (
+        shape[0] * shape[1],
+        math.prod(shape[2:]),
+        ("i4", "i4", sum_dtype(dtype)),
+    )
+    kept = [
+        [device.constant(array.astype(kind)) for array, kind in zip(table, kinds, strict=True)]
+        for table in found
+    ]
+    numbers = [planes, math.prod(sizes), outputs, int(is_long)]
+    for size, outsize, table in zip(sizes, shape[2:], kept, strict=True):
+        numbers += size, outsize, *[array.data.ptr for array in table]
+    threads = ceil_div(planes, _PLANES) * outputs * (packets.WARP if is_long else 1)
+    grid, argument = (ceil_div(threads, packets.THREADS),), by_value(tuple(numbers), "i8")
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars, kept: object = kept) -> None:
+        taps = [packed(each, device.index_dtype).data for each in (*inputs[1:], *outputs[1:])]
+        x, y = packed(inputs[0], dtype).data, outputs[0].data
+        kernel(grid, (packets.THREADS,), (x, *(taps or [device.null]), y, argument))
+
+    return run

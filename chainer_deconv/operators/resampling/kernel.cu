@@ -1,0 +1,90 @@
+// Reduce windows that are products of one list of taps for each of the AXES: see taps.py.
+// A team of threads makes one output of each of PLANES planes, which share the look-ups.
+
+#include "devices/cuda/packets.cuh"
+
+// SUM weighs the taps. For the others, the axes' weights add up to a tap's number. PICK takes the
+// tap that `numbers` has for the output, and GATHER those inputs for which it has their tap.
+enum { SUM, MAXIMUM, PICK, GATHER };
+
+struct Table {
+  int64 size, outsize;
+  const int *starts, *inputs;
+  const real* weights;
+};
+
+struct Tables {
+  int64 planes, inputs, outputs, is_long;  // the inputs and outputs of a plane
+  Table of[AXES];
+};
+
+struct Range {
+  int first, stop;
+};
+
+// Calls visit(input, weight). A team shares the taps of the last axis.
+template <int TEAM, int AXIS = 0, class Visit>
+INLINE void each_tap(const Tables& tables, const Range (&ranges)[AXES], int64 input, real weight,
+                     Visit visit) {
+  if constexpr (AXIS == AXES) {
+    visit(input, weight);
+  } else {
+    constexpr int sharing = AXIS + 1 == AXES ? TEAM : 1;
+    const Table& table = tables.of[AXIS];
+#pragma unroll 1
+    for (int tap = ranges[AXIS].first + THREAD % sharing; tap < ranges[AXIS].stop; tap += sharing)
+      each_tap<TEAM, AXIS + 1>(
+          tables, ranges, input * table.size + table.inputs[tap],
+          MODE == SUM ? weight * table.weights[tap] : weight + table.weights[tap], visit);
+  }
+}
+
+template <int TEAM, class Total>
+INLINE void reduce(const Element* __restrict__ x, int* __restrict__ numbers,
+                   Element* __restrict__ y, const Tables& tables) {
+  const int64 team = (int64(BLOCK) * THREADS + THREAD) / TEAM;
+  const int64 group = quotient(team, tables.outputs), output = team - group * tables.outputs;
+  if (group * PLANES >= tables.planes) return;
+  Range ranges[AXES];
+  int64 rest = output;
+#pragma unroll
+  for (int axis = AXES - 1; axis >= 0; --axis) {
+    const Table& table = tables.of[axis];
+    const int64 outer = axis ? quotient(rest, table.outsize) : 0, at = rest - outer * table.outsize;
+    ranges[axis] = {table.starts[at], table.starts[at + 1]}, rest = outer;
+  }
+  int64 planes[PLANES];
+  Total totals[PLANES];
+  int chosen[PLANES];
+#pragma unroll
+  for (int j = 0; j < PLANES; ++j) {
+    planes[j] = min(group * PLANES + j, tables.planes - 1);
+    totals[j] = MODE == MAXIMUM ? __uint_as_float(0xff800000) : 0;  // minus infinity
+    chosen[j] = MODE == PICK ? numbers[planes[j] * tables.outputs + output] : -1;
+  }
+  each_tap<TEAM>(tables, ranges, 0, MODE == SUM, [&](int64 input, real weight) {
+#pragma unroll
+    for (int j = 0; j < PLANES; ++j) {
+      const int64 at = planes[j] * tables.inputs + input;
+      const real value = x[at].get();
+      if (MODE == SUM) totals[j] += value * weight;
+      if (MODE == PICK && chosen[j] == int(weight)) totals[j] = value;
+      if (MODE == GATHER && numbers[at] == int(weight)) totals[j] += value;
+      // As in Chainer on a GPU, NaN never wins.
+      if (MODE == MAXIMUM && (value > totals[j] || chosen[j] < 0)) chosen[j] = weight;
+      if (MODE == MAXIMUM && value > totals[j]) totals[j] = value;
+    }
+  });
+#pragma unroll
+  for (int j = 0; j < PLANES; ++j) {
+    const real total = team_sum<TEAM>(totals[j]);
+    if (THREAD % TEAM || group * PLANES + j >= tables.planes) continue;
+    y[planes[j] * tables.outputs + output].set(0, total);
+    if (MODE == MAXIMUM) numbers[planes[j] * tables.outputs + output] = max(chosen[j], 0);
+  }
+}
+
+ENTRY(THREADS, 4) resample(const Element* x, int* numbers, Element* y, Tables tables) {
+  if (MODE == SUM && tables.is_long) reduce<WARP, double>(x, numbers, y, tables);
+  else reduce<1, real>(x, numbers, y, tables);
+}

@@ -1,0 +1,48 @@
+"""Launch kernels.cu."""
+
+import functools
+from typing import Any, cast
+
+from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
+from chainer_deconv.core.errors import Refusal
+from chainer_deconv.core.integers import ceil_div
+from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import packets
+from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
+from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+
+_FEW = 8  # pixels, or classes
+
+
+def candidates(task: Task, settings: Settings) -> list[Candidate]:
+    return [Candidate("pixels", functools.partial(_plan, task))]
+
+
+def _plan(task: Task) -> Plan:
+    device, (shape, dtype) = cast(Gpu, task.device), task.outputs[0]
+    if shape[1] >= 1 << 24:
+        raise Refusal("there are too many classes")
+    source = packets.source("operators/softmax/kernels.cu", dtype.itemsize)
+    kernel = device.kernel(source, "softmax" if task.title == "cross_entropy" else task.title)
+    team, real = packets.WARP if shape[2] < _FEW < shape[1] else 1, sum_dtype(dtype)
+    grid = (ceil_div(shape[0] * shape[2] * team, packets.THREADS),)
+    sizes, null = by_value((*shape, team), "i8"), device.null
+
+    def pointer(array: Array, dtype: Dtype) -> Any:
+        return null if array is None else packed(array, dtype).data
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        x, results = pointer(inputs[0], dtype), [each.data for each in outputs]
+        if task.title == "softmax":
+            arguments = [x, null, null, *results, null, sizes, by_value(0, "i8")]
+        elif task.title == "softmax_gradient":
+            arguments = [x, pointer(inputs[1], dtype), *results, sizes]
+        else:
+            arguments = [x, pointer(inputs[1], device.index_dtype), pointer(inputs[2], real)]
+            arguments += *results, sizes, by_value(scalars[0], "i8")
+            for factors in inputs[3:]:
+                step = int(factors.size > 1)
+                arguments[3:] = pointer(factors, real), *arguments[3:], by_value(step, "i8")
+        kernel(grid, (packets.THREADS,), arguments)
+
+    return run

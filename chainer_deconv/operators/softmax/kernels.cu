@@ -1,0 +1,76 @@
+// Softmax, its cross-entropy and their gradients. A team of threads shares one pixel's classes.
+
+#include "devices/cuda/packets.cuh"
+
+// A team is a warp where the pixels are too few for neighbours to read neighbours.
+struct Sizes {
+  int64 samples, classes, pixels, team;
+};
+
+struct Pixel {
+  int64 number, first, pitch, classes, team;  // `first` and `pitch` locate its classes
+
+  INLINE explicit Pixel(const Sizes& sizes)
+      : pitch(sizes.pixels), classes(sizes.classes), team(sizes.team) {
+    number = (int64(BLOCK) * THREADS + THREAD) / (team == 1 ? 1 : WARP);
+    first = number + quotient(number, pitch) * (classes - 1) * pitch;
+    if (number >= sizes.samples * pitch) number = -1;
+  }
+
+  // Calls visit(class, element) for this thread's share.
+  template <class Visit>
+  INLINE void each_class(Visit visit) const {
+#pragma unroll 4
+    for (int k = THREAD & (team - 1); k < classes; k += team) visit(k, first + k * pitch);
+  }
+
+  INLINE real sum(real own) const { return team == 1 ? own : team_sum<WARP>(own); }
+};
+
+// The labels and the losses may be null, and so may the weights.
+ENTRY(THREADS, 1)
+softmax(const Element* __restrict__ x, const int* labels, const real* weights,
+        Element* __restrict__ y, real* losses, Sizes sizes, int64 ignored) {
+  const Pixel pixel(sizes);
+  if (pixel.number < 0) return;
+  real peak = __uint_as_float(0xff800000), sum = 0;  // minus infinity
+  pixel.each_class([&](int, int64 at) { peak = fmax(peak, x[at].get()); });
+  for (int gap = pixel.team / 2; gap > 0; gap /= 2)
+    peak = fmax(peak, __shfl_xor_sync(~0u, peak, gap));
+  pixel.each_class([&](int, int64 at) { sum += exp(x[at].get() - peak); });
+  const real inverse = 1 / (sum = pixel.sum(sum));
+  pixel.each_class([&](int, int64 at) { y[at].set(0, exp(x[at].get() - peak) * inverse); });
+  if (!labels || THREAD & (pixel.team - 1)) return;
+  const int label = labels[pixel.number];
+  real loss = label == ignored ? 0 : __uint_as_float(0x7fffffff);  // NaN, if it is out of range
+  if (label != ignored && label >= 0 && label < pixel.classes)
+    loss = (peak - x[pixel.first + label * pixel.pitch].get() + log(sum)) *
+           (weights ? weights[label] : 1);
+  losses[pixel.number] = loss;
+}
+
+ENTRY(THREADS, 1)
+softmax_gradient(const Element* __restrict__ y, const Element* __restrict__ gy,
+                 Element* __restrict__ gx, Sizes sizes) {
+  const Pixel pixel(sizes);
+  if (pixel.number < 0) return;
+  real sum = 0;
+  pixel.each_class([&](int, int64 at) { sum += y[at].get() * gy[at].get(); });
+  sum = pixel.sum(sum);
+  pixel.each_class([&](int, int64 at) { gx[at].set(0, y[at].get() * (gy[at].get() - sum)); });
+}
+
+// The pixels' factors are `step` apart: 1, or 0 for one that they share.
+ENTRY(THREADS, 1)
+cross_entropy_gradient(const Element* __restrict__ y, const int* labels, const real* weights,
+                       const real* factors, Element* __restrict__ gx, Sizes sizes, int64 ignored,
+                       int64 step) {
+  const Pixel pixel(sizes);
+  if (pixel.number < 0) return;
+  const int label = labels[pixel.number];
+  const bool is_weighted = weights && label >= 0 && label < pixel.classes;
+  const real factor = factors[pixel.number * step] * (is_weighted ? weights[label] : 1);
+  pixel.each_class([&](int k, int64 at) {
+    gx[at].set(0, label == ignored ? 0 : (y[at].get() - (k == label)) * factor);
+  });
+}

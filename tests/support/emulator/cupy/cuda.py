@@ -1,0 +1,164 @@
+"""The stand-in's device, memory, streams and compiler."""
+
+import collections
+import contextlib
+import types
+import zlib
+
+import emulation
+import numpy as np
+
+GUARD = 64  # bytes after each block
+FACTS = {  # Tensor cores are slow to emulate, and these are few multiprocessors to fill.
+    "name": b"an emulated GPU",
+    "major": 7,
+    "minor": 5,
+    "multiProcessorCount": 1,
+    "sharedMemPerBlockOptin": 64 << 10,
+    "sharedMemPerMultiprocessor": 64 << 10,
+    "totalGlobalMem": 1 << 30,
+}
+
+
+class Device(contextlib.nullcontext):
+    id = 0
+
+    def __eq__(self, other):
+        return isinstance(other, Device)
+
+    def __hash__(self):
+        return 0
+
+    def use(self):
+        pass
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.ptr, self.captured = id(self), None
+
+    def __enter__(self):
+        _streams.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _streams.pop()
+
+    def begin_capture(self):
+        assert self.captured is None and self is not Stream.null
+        self.captured = []
+
+    def end_capture(self):
+        work, self.captured = self.captured, None
+        return types.SimpleNamespace(launch=lambda: [enqueue(each) for each in work])
+
+    def synchronize(self):
+        refuse_capture("waiting")
+
+
+def get_current_stream():
+    return _streams[-1]
+
+
+def enqueue(work):
+    if _streams[-1].captured is None:
+        work()
+    else:
+        _streams[-1].captured.append(work)
+
+
+def refuse_capture(what, kind=RuntimeError):
+    if _streams[-1].captured is not None:
+        raise kind(f"{what} is not allowed during stream capture")
+
+
+class Memory:
+    def __init__(self, block, free):
+        self.bytes, self.free = block, free
+
+    def __del__(self):
+        assert (self.bytes[-GUARD:] == 255).all(), "something wrote beyond an array"
+        self.free.append(self.bytes)
+
+
+class MemoryPointer:
+    device_id = 0
+
+    def __init__(self, mem, ptr):
+        self.mem, self.ptr = mem, ptr
+
+
+class MemoryPool:
+    """It reuses a block at once, and fills it with NaNs."""
+
+    def __init__(self, allocator=None):
+        self.allocator, self.free = allocator, collections.defaultdict(list)
+
+    def malloc(self, size):
+        if free := self.free[size, _streams[-1]]:
+            block = free.pop()
+        elif self.allocator:
+            block = self.allocator(size).mem.bytes
+        else:
+            block = np.full(size + GUARD, 255, "u1")
+        enqueue(lambda: block.fill(255))
+        return MemoryPointer(Memory(block, free), block.ctypes.data)
+
+
+def get_allocator():
+    return _allocators[-1]
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    _allocators.append(allocator)
+    try:
+        yield
+    finally:
+        _allocators.pop()
+
+
+def alloc(size):
+    return _allocators[-1](size)
+
+
+class Module:
+    def load(self, code):
+        self.library = emulation.loaded(code)
+
+    def get_function(self, name):
+        def launch(grid, block, arguments, shared_bytes=0):
+            values = [
+                np.int64(each.ptr).tobytes() if isinstance(each, MemoryPointer) else bytes(each)
+                for each in arguments
+            ]
+            enqueue(
+                lambda: emulation.launch(self.library, name, *grid, *block, shared_bytes, values)
+            )
+
+        return launch
+
+
+DEVICE, DEFAULT_POOL, Stream.null = Device(), MemoryPool(), Stream()
+Event = cublas = None  # Chainer imports them.
+_streams, _allocators = [Stream.null], [DEFAULT_POOL.malloc]
+
+function = types.SimpleNamespace(
+    CIntptr=lambda value: np.int64(value).tobytes(), CNumpyArray=np.ndarray.tobytes
+)
+runtime = types.SimpleNamespace(
+    is_hip=False,
+    driverGetVersion=lambda: 13000,
+    getDevice=lambda: 0,
+    getDeviceCount=lambda: 1,
+    getDeviceProperties=lambda index: FACTS,
+)
+nvrtc = types.SimpleNamespace(
+    NVRTCError=(),
+    getSupportedArchs=lambda: (75,),
+    getVersion=lambda: ("emulator", zlib.crc32("".join(emulation.STAND_INS.values()).encode())),
+    createProgram=lambda text, *_: text,
+    compileProgram=lambda text, options: None,
+    getCUBIN=emulation.compiled,
+    destroyProgram=lambda text: None,
+)

@@ -1,0 +1,42 @@
+// This stands in for instructions.cuh.
+
+typedef unsigned word;
+
+word* shared_words() { return shared_memory; }
+word round_to_tf32(float value) {
+  return value == value ? (bits_as<word>(value) + 0x1000) & 0xffffe000 : 0x7fffffff;
+}
+template <class T>
+T opaque(T value) {
+  return value;
+}
+item load_if(bool exists, const item* from) { return exists ? *from : 0; }
+void start_copy(word* shared, const word* global) { memcpy(shared, global, 16); }
+void publish() { __syncthreads(); }
+void begin_products() {}
+void commit_products() {}
+template <int>
+void await_products() {}
+void pin(float&) {}
+
+float dot(word left, word right) {
+  if (ITEM_BYTES == 4)
+    return bits_as<float>(left & 0xffffe000) * bits_as<float>(right & 0xffffe000);
+  return widen(left & 0xffff) * widen(right & 0xffff) + widen(left >> 16) * widen(right >> 16);
+}
+
+template <int N, int PITCH, bool KEEP>
+void multiply(float* sums, const word (&rows)[4], const word* columns) {
+  static word all_rows[1024][4];
+  memcpy(all_rows[threadIdx.x], rows, sizeof rows);
+  __syncthreads();
+  for (int i = 0; i < N / 2; ++i) {
+    const int half = i / 2 % 2, column = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    float sum = KEEP ? sums[i] : 0;
+    for (int k = 0; k < 8; ++k)
+      sum += dot(all_rows[threadIdx.x / 4 * 4 + k % 4][k / 4 * 2 + half],
+                 columns[k / 4 * PITCH + column * 4 + k % 4]);
+    sums[i] = sum;
+  }
+  __syncthreads();
+}
