@@ -8,9 +8,11 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE_SOURCES := $(shell find chainer_deconv -name '*.[ch]pp' -o -name '*.inc' -o -name '*.h')
+EMULATED := tests/capturing tests/patching/test_layers.py tests/patching/test_training.py \
+  $(filter-out %decoder.py,$(wildcard tests/operators/test_*.py))
 
-.PHONY: demo demo-3d demo-features test test-gpu test-tools test-sanitized test-compilers
-.PHONY: lint docs benchmark wheel
+.PHONY: demo demo-3d demo-features test test-gpu test-emulated test-tools
+.PHONY: test-sanitized test-compilers lint docs benchmark wheel
 
 demo: $(VENV)/has-test
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
@@ -25,7 +27,11 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 test-gpu: $(VENV)/has-cuda$(CUDA)
-	$(BIN)/python -m pytest --gpu -n auto $(ARGS)
+	$(BIN)/python -m pytest --gpu -n auto --dist loadgroup $(ARGS)
+
+test-emulated: $(VENV)/has-test
+	PYTHONPATH=tests/support/emulator $(BIN)/python -m pytest --gpu -n auto \
+	  -W error::pytest.PytestUnraisableExceptionWarning $(EMULATED) $(ARGS)
 
 test-tools: $(VENV)/has-dev
 	$(BIN)/python -m pytest -m tools $(ARGS)

@@ -1,5 +1,6 @@
-"""Time each patched layer against stock Chainer's, from tiny arrays to large ones, on the CPU."""
+"""Time each patched layer against stock Chainer's, from tiny arrays to large ones."""
 
+import argparse
 import contextlib
 import functools
 import timeit
@@ -21,10 +22,11 @@ SHAPES = [
     (4, 32, 32, 32),
     (8, 64, 56, 56),
 ]
+GPU_SHAPES = [(64, 2048, 8, 8), (8, 4, 1024, 1024), (128, 64, 56, 56)]
 
 
 def _of_channels(x: Any, count: int) -> list[Any]:
-    return [chainer.Variable(np.ones(x.shape[1], "f")) for _ in range(count)]
+    return [chainer.Variable(x.xp.ones(x.shape[1], "f")) for _ in range(count)]
 
 
 def _segnet(x: Any) -> Any:
@@ -32,7 +34,7 @@ def _segnet(x: Any) -> Any:
 
 
 LAYERS: dict[str, Callable[[Any], Any]] = {
-    "convolution": lambda x: F.convolution_2d(x, np.ones((4, x.shape[1], 3, 3), "f"), pad=1),
+    "convolution": lambda x: F.convolution_2d(x, x.xp.ones((4, x.shape[1], 3, 3), "f"), pad=1),
     "batch norm": lambda x: F.batch_normalization(x, *_of_channels(x, 2)),
     "fixed batch norm": lambda x: F.fixed_batch_normalization(x, *_of_channels(x, 4)),
     "group norm": lambda x: F.group_normalization(x, 2, *_of_channels(x, 2)),
@@ -54,40 +56,53 @@ LAYERS: dict[str, Callable[[Any], Any]] = {
     "pad": lambda x: F.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], "constant"),
     "crop": lambda x: x[:, :, 1:, 1:],
     "softmax": F.softmax,
-    "cross-entropy": lambda x: F.softmax_cross_entropy(x, np.zeros_like(x.array[:, 0], "i")),
+    "cross-entropy": lambda x: F.softmax_cross_entropy(x, x.xp.zeros_like(x.array[:, 0], "i")),
     "squared error": lambda x: F.mean_squared_error(x, x.array),
     "absolute error": lambda x: F.mean_absolute_error(x, x.array),
 }
 
 
-def passes(layer: Callable[[Any], Any], x: np.ndarray) -> Callable[[], object]:
-    gy = chainer.Variable(np.ones_like(layer(chainer.Variable(x)).array))
+def passes(layer: Callable[[Any], Any], x: Any) -> Callable[[], object]:
+    gy = chainer.Variable(layer(chainer.Variable(x)).array * 0 + 1)
     return lambda: chainer.grad([layer(source := chainer.Variable(x))], [source], [gy])
 
 
-def update(kind: Any, x: np.ndarray) -> Callable[[], object]:
-    parameter = chainer.Parameter(x.copy())
-    parameter.grad, parameter.update_rule = x, kind().create_update_rule()
-    return parameter.update
+def update(kind: Any, x: Any) -> Callable[[], object]:
+    link = chainer.Link()
+    with link.init_scope():
+        link.W = chainer.Parameter(x.copy())
+    link.W.grad = x
+    return kind().setup(link).update
 
 
-def speed_up(call: Callable[[], object]) -> float:
-    repeats, best = int(0.003 / timeit.timeit(call, number=1)) + 1, [np.inf, np.inf]
+def speed_up(call: Callable[[], object], wait: Callable[[], object]) -> float:
+    def seconds(repeats: int) -> float:
+        return timeit.timeit(
+            lambda: ([call() is None for _ in range(repeats)], wait()), wait, number=1
+        )
+
+    repeats, best = int(0.003 / min(seconds(1), seconds(1))) + 1, [np.inf, np.inf]
     for _ in range(15 if repeats > 1 else 5):
         for side, state in enumerate((contextlib.nullcontext, chainer_deconv.patch)):
             with state():
-                best[side] = min(best[side], timeit.timeit(call, number=repeats))
+                call()  # Python has just forgotten what it knew of the patched classes.
+                best[side] = min(best[side], seconds(repeats))
     return best[0] / best[1]
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.patched", description=__doc__)
+    parser.add_argument("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
+    on_gpu = parser.parse_args().gpu
+    xp, shapes = (chainer.cuda.cupy, SHAPES[::2] + GPU_SHAPES) if on_gpu else (np, SHAPES)
+    wait = xp.cuda.runtime.deviceSynchronize if on_gpu else lambda: None
     makers = {name: functools.partial(passes, layer) for name, layer in LAYERS.items()}
     for name in "SGD", "MomentumSGD", "RMSprop", "Adam":
         makers[name] = functools.partial(update, getattr(chainer.optimizers, name))
-    arrays = [np.random.default_rng(0).standard_normal(shape, "f") for shape in SHAPES]
-    rows = [["forward + backward, over stock", *("x".join(map(str, shape)) for shape in SHAPES)]]
+    arrays = [xp.asarray(np.random.default_rng(0).standard_normal(s, "f")) for s in shapes]
+    rows = [["forward + backward, over stock", *("x".join(map(str, shape)) for shape in shapes)]]
     for name, make in makers.items():
-        rows.append([name, *(report.number(speed_up(make(x))) for x in arrays)])
+        rows.append([name, *(report.number(speed_up(make(x), wait)) for x in arrays)])
     print(report.rst_table(rows))
 
 

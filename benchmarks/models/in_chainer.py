@@ -7,9 +7,7 @@ import chainer.functions as F
 import chainer.links as L
 import numpy as np
 
-from benchmarks.models.layers import Layers
-
-LOSS_SCALE = 128
+from benchmarks.models.layers import LOSS_SCALE, Layers
 
 
 class InChainer(Layers):

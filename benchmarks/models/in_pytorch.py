@@ -21,6 +21,7 @@ class InPytorch(Layers):
     def __init__(self, optimizer: str, device: str, trains: bool, channels_last: bool) -> None:
         super().__init__(optimizer)
         self.device, self.trains, self.channels_last = device, trains, channels_last
+        self.scaler = torch.amp.GradScaler(enabled=False)
 
     def send(self, array: np.ndarray) -> Tensor:
         tensor = torch.tensor(array, device=self.device)
@@ -73,13 +74,17 @@ class InPytorch(Layers):
         if part not in self.optimizers:
             self.optimizers[part] = self._optimizer(nn.ModuleList(self.parts[part]).parameters())
         self.optimizers[part].zero_grad()
-        loss.backward()
-        self.optimizers[part].step()
+        with torch.autocast(self.device, enabled=False):
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizers[part])
+            self.scaler.update()
         return loss.detach()
 
     def _optimizer(self, parameters: Any) -> torch.optim.Optimizer:
         if self.optimizer == "adam":
-            return torch.optim.Adam(parameters, 2e-4, (0.5, 0.999), fused=True)
+            return torch.optim.Adam(
+                parameters, 2e-4, (0.5, 0.999), fused=True, capturable=self.device == "cuda"
+            )
         return torch.optim.SGD(parameters, 1e-3, 0.9, weight_decay=1e-4, fused=True)
 
     def _with(self, W: np.ndarray, layer: Any) -> nn.Module:

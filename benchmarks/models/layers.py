@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+LOSS_SCALE = 128  # in mixed precision
+
 
 class Layers:
     """A subclass has a method for each kind of layer. Those with weights go by their order."""

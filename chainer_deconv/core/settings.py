@@ -56,4 +56,4 @@ def asks_for_patch() -> bool:
 def of_chainer() -> dict[str, Any]:
     """This thread's ``chainer.config``. Its attributes are too slow to read one by one."""
     local = getattr(sys.modules.get("chainer"), "config", None)
-    return {} if local is None else {**local._global.__dict__, **local._local.__dict__}
+    return {} if local is None else local._global.__dict__ | local._local.__dict__

@@ -13,13 +13,18 @@ from chainer_deconv.devices.cuda.device import gpu
 
 __all__ = ["CPU", "Device", "check", "device_of", "find_device", "gpu"]
 
+_CUPY_ARRAYS: set[type] = set()  # the types that have been seen
+
 
 def find_device(value: object) -> Device | None:
     """None for anything but an array."""
+    array: Array = value
+    if type(value) in _CUPY_ARRAYS:
+        return gpu(array.data.device_id)
     if isinstance(value, np.ndarray):
         return CPU
-    array: Array = value
     if _is_instance(value, "cupy", "ndarray"):
+        _CUPY_ARRAYS.add(type(value))
         return gpu(array.data.device_id)
     if _is_instance(value, "pyopencl.array", "Array") and array.queue:
         found: Device = importlib.import_module(f"{__name__}.opencl.device").on(array.queue)

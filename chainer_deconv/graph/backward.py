@@ -7,8 +7,9 @@ from typing import Any
 import chainer
 from chainer import _backprop_utils
 
+from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import of_chainer
-from chainer_deconv.devices import CPU, find_device
+from chainer_deconv.devices import CPU, Device, find_device
 from chainer_deconv.graph.quick import ARRAYS, is_watched
 
 
@@ -49,24 +50,44 @@ def _step(function: Any, table: Any, retain_grad: bool) -> list[Any]:
     wanted = [index for index, x in enumerate(function.inputs) if x._requires_grad]
     if not wanted:
         return []
-    data = tuple([x._data for x in function.inputs])
-    arrays = tuple([None if each is None else each._data[0] for each in incoming])
-    device = next(filter(None, map(find_device, data + arrays)), CPU)
-    hooks = (function._local_function_hooks or {}).values()
-    with device.current():
-        for hook in hooks:
-            hook.backward_preprocess(function, data, arrays)
-        outgoing = {x: table.get_as_list(x) for x in function.inputs if x._requires_grad}
+    outgoing = {x: table.get_as_list(x) for x in function.inputs if x._requires_grad}
+    hooks = function._local_function_hooks or {}
+    with _device(function, incoming).current():
+        for hook in hooks.values():
+            hook.backward_preprocess(function, *_arrays(function, incoming))
         _backprop_utils.backprop_step(function, tuple(wanted), incoming, outgoing, False)
-        for hook in hooks:
-            hook.backward_postprocess(function, data, arrays)
+        for hook in hooks.values():
+            hook.backward_postprocess(function, *_arrays(function, incoming))
     if retain_grad:
         for y, gradient in zip(results, incoming, strict=True):
             if y is not None:
                 y._set_grad_var_if_available(gradient)
+    reached = []
     for x, gradients in outgoing.items():
-        for array in [each.raw_array for each in gradients if each is not None]:
-            is_plain = type(array) in ARRAYS and (x._data is None or type(x._data) is type(array))
-            if not is_plain or x._layout or array.shape != x.shape or array.dtype != x.dtype:
-                chainer.variable._check_grad_type(function, x, True, array)
-    return [x for x, gradients in outgoing.items() if gradients]
+        for gradient in gradients:
+            if gradient is not None and not _surely_fits(gradient._data[0], x):
+                chainer.variable._check_grad_type(function, x, True, gradient.raw_array)
+        if gradients:
+            reached.append(x)
+    return reached
+
+
+def _arrays(function: Any, incoming: Sequence[Any]) -> tuple[tuple[Array, ...], ...]:
+    gradients = [None if each is None else each.raw_array for each in incoming]
+    return tuple([x._data for x in function.inputs]), tuple(gradients)
+
+
+def _device(function: Any, incoming: Sequence[Any]) -> Device:
+    """That of the first input that was retained, or else of the first gradient."""
+    for x in function.inputs:
+        if x._data is not None:
+            return find_device(x._data) or CPU
+    for gradient in incoming:
+        if gradient is not None:
+            return find_device(gradient._data[0]) or CPU
+    return CPU
+
+
+def _surely_fits(array: Array, x: Any) -> bool:
+    is_plain = type(array) in ARRAYS and (x._data is None or type(x._data) is type(array))
+    return is_plain and x._layout is None and array.shape == x.shape and array.dtype == x.dtype

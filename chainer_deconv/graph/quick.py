@@ -1,5 +1,6 @@
 """A graph node that costs little. Applying one of Chainer's takes longer than many layers do."""
 
+import operator
 import types
 import weakref
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ ARRAYS = np.ndarray, CUPY
 
 _Variable, _Node = chainer.Variable, chainer.variable.VariableNode
 _SIMPLE = {bool, int, float, str, tuple, type, type(None), *np.ScalarType}
+_SHAPE_AND_DTYPE = operator.attrgetter("shape", "dtype")
 _MOST_CHECKED = 4096
 _checked: set[Any] = set()  # the calls that have passed their type checks
 
@@ -63,25 +65,27 @@ def apply(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Any:
 def _check_types(node: chainer.FunctionNode, arrays: Sequence[Array]) -> None:
     """Chainer's checks depend only on the node's attributes, and on shapes and dtypes."""
     attributes = vars(node)
-    key = [type(node), *attributes]
-    for value in (*attributes.values(), *arrays):
-        if type(value) in _SIMPLE:
-            key += type(value), value
-        elif type(value) is types.FunctionType and value.__qualname__.isidentifier():
-            key.append(value)
-        elif isinstance(value, ARRAYS):
-            key += value.shape, value.dtype
-        else:  # It may change, or hold much memory.
+    kinds, values = tuple(map(type, attributes.values())), list(attributes.values())
+    for i, value in () if _SIMPLE.issuperset(kinds) else enumerate(values):
+        if isinstance(value, ARRAYS):
+            values[i] = value.shape, value.dtype
+        elif kinds[i] not in _SIMPLE and not _is_plain_function(value):
             return node._check_data_type_forward(arrays)  # type: ignore[no-any-return]
+    key: Any = type(node), kinds, *attributes, *values, *map(_SHAPE_AND_DTYPE, arrays)
     try:
-        if (call := tuple(key)) in _checked:
+        if key in _checked:
             return
     except TypeError:  # A tuple holds an array or a slice.
-        call = ()
+        key = ()
     node._check_data_type_forward(arrays)
     if len(_checked) >= _MOST_CHECKED:
         _checked.clear()
-    _checked.add(call)
+    _checked.add(key)
+
+
+def _is_plain_function(value: Any) -> bool:
+    """Any other object may change, or hold much memory."""
+    return type(value) is types.FunctionType and value.__qualname__.isidentifier()
 
 
 def _join_graph(
@@ -134,7 +138,10 @@ def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
 
 
 def _needs_gradient(inputs: Sequence[Any]) -> bool:
-    return True in [isinstance(each, _Variable) and each._requires_grad for each in inputs]
+    for each in inputs:  # noqa: SIM110 - A generator takes twice as long.
+        if isinstance(each, _Variable) and each._requires_grad:
+            return True
+    return False
 
 
 def _variable(array: Array, requires_grad: bool) -> chainer.Variable:

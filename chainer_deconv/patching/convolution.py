@@ -22,6 +22,7 @@ def _forward(node: Any, inputs: Sequence[Array]) -> Any:
         which, geometry = _pass_of(node, inputs, inputs)
     except ArgumentError as reason:
         return decline(node, reason)
+    node._found_pass = which, geometry
     if which is Pass.DECONVOLUTION:
         _note_output_size(node, geometry, *inputs[:2])
     node.retain_inputs((0, 1))
@@ -31,7 +32,8 @@ def _forward(node: Any, inputs: Sequence[Array]) -> Any:
 def _backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
     operands = node.get_retained_inputs()[:2]
     try:
-        which, geometry = _pass_of(node, node.inputs, (*operands, *grad_outputs))
+        found = vars(node).get("_found_pass")
+        which, geometry = found or _pass_of(node, node.inputs, (*operands, *grad_outputs))
     except ArgumentError as reason:
         return decline(node, reason)
     dtypes = [each.dtype for each in node.inputs]

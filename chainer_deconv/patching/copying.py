@@ -93,8 +93,10 @@ def _pad(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     keywords = node.keywords.keys() - {"constant_values"} if is_constant else node.keywords
     require((is_constant or mode in _BORDERS) and not keywords, "it has no kernel for this mode")
     is_plain = widths.dtype.kind == "i" and widths.shape in ((), (1,), (2,), (x.ndim, 2))
-    require(x.ndim and is_plain and widths.min() >= 0, "its widths are not a pair for each axis")
-    pairs = list(zip(np.broadcast_to(widths, (x.ndim, 2)).tolist(), x.shape, strict=True))
+    require(x.ndim and is_plain, "its widths are not a pair for each axis")
+    (both := np.empty((x.ndim, 2), int))[...] = widths
+    pairs = list(zip(both.tolist(), x.shape, strict=True))
+    require(min([min(pair) for pair, _ in pairs]) >= 0, "a width is negative")
     require(is_constant or all(max(pair) < n for pair, n in pairs), "it is wider than the array")
     if type(x) is CUPY and not value:
         return (_gathered(x, [Borders(n, pair[0], pair[1], mode) for pair, n in pairs]),)

@@ -1,5 +1,6 @@
 """Pooling, its inverses and resizing."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -35,24 +36,31 @@ Arrays = Sequence[Array]
 _WHOLE = int, np.integer
 
 
-def _steps(node: Any) -> list[tuple[int, int, int]]:
+def _steps(node: Any) -> tuple[tuple[int, int, int], ...]:
     """Each axis's kernel, stride and pad."""
     if hasattr(node, "kh"):
-        steps = [(node.kh, node.sy, node.ph), (node.kw, node.sx, node.pw)]
+        steps: Any = (node.kh, node.sy, node.ph), (node.kw, node.sx, node.pw)
     else:
-        steps = list(zip(node.ksize, node.stride, node.pad, strict=True))
+        steps = tuple(zip(node.ksize, node.stride, node.pad, strict=True))
     for k, s, p in steps:
         is_whole = isinstance(k, _WHOLE) and isinstance(s, _WHOLE) and isinstance(p, _WHOLE)
         require(is_whole and k > p >= 0 and s > 0, "its kernel, stride or pad is unusual")
-    return [(int(k), int(s), int(p)) for k, s, p in steps]
+    return tuple([(int(k), int(s), int(p)) for k, s, p in steps])
 
 
-def _windows(node: Any, fine: Sequence[int], weight: str) -> tuple[Windows, ...]:
-    steps, cover_all = _steps(node), getattr(node, "cover_all", False) and "mean" not in weight
+def _windows(node: Any, fine: Shape, weight: str) -> tuple[Windows, ...]:
+    cover_all = bool(getattr(node, "cover_all", False)) and "mean" not in weight
+    return _lines(_steps(node), fine, weight, cover_all)
+
+
+@functools.lru_cache(maxsize=1024)
+def _lines(
+    steps: Sequence[Shape], fine: Shape, weight: str, cover_all: bool
+) -> tuple[Windows, ...]:
     require(len(fine) == len(steps), "it does not fit the array's axes")
     lines = tuple(
-        Windows(size, get_conv_outsize(size, *step, cover_all), *step, weight)
-        for size, step in zip(fine, steps, strict=True)
+        Windows(size, get_conv_outsize(size, k, s, p, cover_all), k, s, p, weight)
+        for size, (k, s, p) in zip(fine, steps, strict=True)
     )
     require(min(line.outsize for line in lines) > 0, "its kernel is larger than the array")
     require(math.prod(step[0] for step in steps) < 1 << 24, "its kernel is huge")

@@ -52,3 +52,54 @@ def test_type_errors_are_the_same():
             F.linear(np.ones((2, 3)), np.ones((3, 2)))
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_a_call_that_has_passed_its_checks_vouches_only_for_its_like(monkeypatch):
+    checks, check = [], chainer.FunctionNode._check_data_type_forward
+    monkeypatch.setattr(
+        chainer.FunctionNode, "_check_data_type_forward", lambda *a: checks.append(1) or check(*a)
+    )
+    x = np.ones((2, 3, 11))
+    with chainer_deconv.patch(only="graph"):
+        F.concat([x, x[:1]], 0), F.concat([x + 1, x[1:]], 0)
+        assert len(checks) == 1
+        for arrays, axis in ([x, x[:1]], 1), ([x, x[:1].astype("f")], 0), ([x, x[:1, :1]], 0):
+            for _ in range(2):
+                with pytest.raises(InvalidType):
+                    F.concat(arrays, axis)
+
+
+class Counter(chainer.FunctionHook):
+    calls = ()
+
+    def backward_postprocess(self, function, inputs, gradients):
+        self.calls += ((inputs[0].tolist(), gradients[0].tolist()),)
+
+
+def test_the_backward_pass_is_the_same(monkeypatch):
+    def gradients():
+        x = chainer.Variable(np.arange(3.0), grad=np.ones(3))
+        h = F.sin(x)
+        h.creator_node.add_hook(hook := Counter())
+        F.sum(h * x + h).backward(retain_grad=True, loss_scale=4)
+        return x.grad.tolist(), h.grad.tolist(), x._loss_scale, hook.calls
+
+    expected, slow_calls = gradients(), []
+    monkeypatch.setattr(chainer.variable, "_check_grad_type", lambda *a: slow_calls.append(a[0]))
+    with chainer_deconv.patch(only="graph"):
+        assert gradients() == expected and not any(slow_calls)
+
+
+@pytest.mark.parametrize(
+    ("gradient", "error"), [(np.ones(2, "f"), TypeError), (np.ones(3), ValueError)]
+)
+def test_a_gradient_that_does_not_fit_is_refused(gradient, error):
+    class Faulty(chainer.FunctionNode):
+        def forward(self, inputs):
+            return (np.ones(()),)
+
+        def backward(self, *_):
+            return (chainer.Variable(gradient),)
+
+    with chainer_deconv.patch(only="graph"), pytest.raises(error, match="data and grad mismatch"):
+        Faulty().apply((chainer.Variable(np.ones(2)),))[0].backward()

@@ -106,6 +106,40 @@ def test_in_float64_with_a_snapshot_halfway(kernels, model, name, steps):
     assert name.partition(",")[0] in kernels
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_gpu_updates_as_stock_does_on_the_cpu(kernels, name):
+    found = []
+    for device, families in (0, None), (-1, []):
+        with chainer.using_config("dtype", "float64"), chainer_deconv.patch(only=families):
+            optimizer = start(lambda: L.Linear(30, 20, initial_bias=1), name)
+            optimizer.target.to_device(device)
+            optimizer.loss_scaling(scale=8)
+            for step in range(4):
+                x = optimizer.target.device.send(np.random.default_rng(step).random((20, 30)))
+                optimizer.update(F.mean_squared_error, optimizer.target.W, x)
+        found.append(optimizer)
+    assert_same(*found, 1e-9)
+    assert kernels.count("divide") == 4 and name.partition(",")[0] in kernels
+
+
+def test_links_that_share_a_parameter(kernels):
+    def model():
+        first = L.Linear(3, 3)
+        return chainer.Sequential(first, first.copy("share"), chainer.Sequential(first))
+
+    found = []
+    for families in None, []:
+        with chainer.using_config("dtype", "float64"), chainer_deconv.patch(only=families):
+            found.append(optimizer := start(model, "adam"))
+            for _ in range(3):
+                optimizer.update(
+                    lambda link, x: F.sum(link(x) ** 2), optimizer.target, x=np.ones((2, 3))
+                )
+    assert_same(*found, 1e-9)
+    assert "adam" in kernels
+
+
 def test_a_rule_with_a_hook_and_a_rate_of_its_own(kernels):
     found = []
     for is_patched in True, False:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,9 @@ ALIGNMENT = 16  # bytes
 EXTRAS = "pip install '.[cuda13]' in a checkout, or '.[cuda12]' for an older driver or GPU"
 
 _Plan = Callable[[Sequence[Array], Sequence[Array], Any], None]
+_CONFIGURED = operator.itemgetter(
+    "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core"
+)
 _CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend")
 
 
@@ -76,16 +80,7 @@ class Gpu(Device):
         # If the program has not imported Chainer, it has configured nothing there.
         if not (chainer := settings.of_chainer()):
             return super().settings()
-        deterministic = bool(chainer["cudnn_deterministic"])
-        return settings.Settings(
-            settings.backend(),
-            # Timings vary between runs, and so would the winner's rounding.
-            bool(chainer["autotune"]) and not deterministic,
-            deterministic,
-            chainer["use_cudnn"] != "never",
-            chainer["use_cudnn_tensor_core"],
-            settings.workspace_limit,
-        )
+        return _settings(settings.backend(), settings.workspace_limit, *_CONFIGURED(chainer))
 
     def assign(self, target: Array, source: Array) -> None:
         target[...] = self.xp.asarray(source)
@@ -139,6 +134,16 @@ class Gpu(Device):
 
 
 gpu = functools.cache(Gpu)
+
+
+@functools.lru_cache(maxsize=256)
+def _settings(backend: str | None, limit: int | None, *configured: Any) -> settings.Settings:
+    autotune, deterministic, use_cudnn, tensor_core = configured
+    # Timings vary between runs, and so would the winner's rounding.
+    autotune = bool(autotune and not deterministic)
+    return settings.Settings(
+        backend, autotune, bool(deterministic), use_cudnn != "never", tensor_core, limit
+    )
 
 
 def count() -> int:
