@@ -63,7 +63,8 @@ LAYERS: dict[str, Callable[[Any], Any]] = {
 
 
 def passes(layer: Callable[[Any], Any], x: Any) -> Callable[[], object]:
-    gy = chainer.Variable(layer(chainer.Variable(x)).array * 0 + 1)
+    y = layer(chainer.Variable(x))
+    gy = chainer.Variable(y.xp.ones_like(y.array))
     return lambda: chainer.grad([layer(source := chainer.Variable(x))], [source], [gy])
 
 

@@ -12,6 +12,7 @@ import chainer_deconv
 import chainer_deconv.links as L
 from benchmarks import report
 from benchmarks.machine import Machine
+from chainer_deconv import devices
 
 TILE, SIZES = 256, [(1024, 1024), (4096, 2560)]
 
@@ -23,6 +24,7 @@ def measure(model: chainer.Link, size: tuple[int, int], folder: Path) -> list[st
     start = time.perf_counter()
     peak = machine.peak_bytes(lambda: chainer_deconv.tiled(model, x, TILE, out))
     rate = size[0] * size[1] / (time.perf_counter() - start)
+    devices.CPU.pool.release()  # Blocks from before would not count.
     tracemalloc.start()
     chainer_deconv.tiled(model, x, TILE, out)
     allocated = tracemalloc.get_traced_memory()[1]

@@ -59,7 +59,7 @@ def _concat(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     first = inputs[0]
     # For many arrays, CuPy sends their addresses to the GPU, which a graph cannot capture.
     if device_of(first).plans_in_use is None:
-        require_large(first, size=sum(x.size for x in inputs) // len(inputs))
+        require_large(first, 32, sum(x.size for x in inputs) // len(inputs))
     require_floats(*inputs)
     require_rows(*inputs)
     require(-first.ndim <= node.axis < first.ndim, "its axis is out of range")
@@ -85,7 +85,7 @@ def _gathered(x: Array, lines: list[Borders]) -> Array:
 @declining
 def _pad(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), mode, widths = inputs, node.mode, np.asarray(node.pad_width)
-    require_size(x, 1 if x.itemsize == 2 else 32)
+    require_size(x, 1 if x.itemsize == 2 else 16)
     require_floats(x)
     require_rows(x)
     value = node.keywords.get("constant_values", 0)

@@ -85,7 +85,7 @@ def require_size(array: Array, least: float = 1, size: int | None = None) -> Non
         raise Declined(TOO_SMALL)
 
 
-def require_large(array: Array, least: float = 32, size: int | None = None) -> None:
+def require_large(array: Array, least: float = 16, size: int | None = None) -> None:
     """For what NumPy and CuPy do in one pass at memory speed. NumPy is slow at float16."""
     if type(array) is CUPY:
         require((size or array.size) >= device_of(array).small_size, TOO_SMALL)

@@ -180,7 +180,8 @@ def _one_step_on(rule: Any) -> Any:
 
 
 def _update_all(parameters: list[Any]) -> None:
-    for key, group in _grouped(parameters, _rule_key).items():
+    is_alone = len(parameters) == 1 and type(parameters[0].raw_array) is np.ndarray
+    for key, group in ({None: parameters} if is_alone else _grouped(parameters, _rule_key)).items():
         if key is None or _update_alike(group[0].update_rule, group) is NotImplemented:
             for parameter in group:
                 parameter.update()

@@ -111,7 +111,9 @@ def _overlap(a: Any, b: Any) -> bool:
 
 def _place(array: Any) -> object:
     """What names a data set of Zarr or h5py, however it was opened."""
-    if root := getattr(getattr(array, "store", None), "root", None):
+    store = getattr(array, "store", None)
+    root = getattr(store, "root", getattr(store, "path", None))  # in Zarr 3, and in Zarr 2
+    if isinstance(root, str | os.PathLike):
         return os.path.realpath(os.path.join(root, array.path))
     return getattr(array, "store_path", None) or getattr(array, "id", None)
 
