@@ -73,7 +73,8 @@ def update(kind: Any, x: Any) -> Callable[[], object]:
     with link.init_scope():
         link.W = chainer.Parameter(x.copy())
     link.W.grad = x
-    return kind().setup(link).update
+    optimizer = kind().setup(link)
+    return lambda: optimizer.update()  # A bound method would stay stock's.
 
 
 def speed_up(call: Callable[[], object], wait: Callable[[], object]) -> float:

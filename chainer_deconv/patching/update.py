@@ -72,7 +72,8 @@ _RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
     AdamRule: _adam,
 }
 # In small sizes. The fewer passes Chainer makes, the larger an array must be for our kernel to win.
-_LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 4, RMSpropRule: 0.5, AdamRule: 0}
+_LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 4, RMSpropRule: 0.5, AdamRule: 0.5}
+_FEW = 6  # Chainer updates fewer small parameters before a launch for all is prepared.
 
 
 def _numbers(*values: Any) -> tuple[float, ...]:
@@ -179,9 +180,14 @@ def _one_step_on(rule: Any) -> Any:
     return ahead
 
 
+def _is_small(parameter: Any) -> bool:
+    least = _LEAST_SIZES.get(type(parameter.update_rule), 0) * CPU.small_size
+    return type(array := parameter._data[0]) is np.ndarray and array.size < least
+
+
 def _update_all(parameters: list[Any]) -> None:
-    is_alone = len(parameters) == 1 and type(parameters[0].raw_array) is np.ndarray
-    for key, group in ({None: parameters} if is_alone else _grouped(parameters, _rule_key)).items():
+    are_few = len(parameters) < _FEW and all(map(_is_small, parameters))
+    for key, group in ({None: parameters} if are_few else _grouped(parameters, _rule_key)).items():
         if key is None or _update_alike(group[0].update_rule, group) is NotImplemented:
             for parameter in group:
                 parameter.update()

@@ -60,6 +60,7 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
         sizes = [math.prod(layer.geometry.shape(role)) for role in Role]
         cropped = rewrite.filters_copied + (sizes[Role.W] if layer.taps else 0)
         terms = {"array": sum(sizes) + rewrite.copied, "cropped": cropped}
+        terms["copy_call"] = rewrite.copy_calls + bool(layer.taps)
         task = rewrite.problem.which, layer.geometry, Vectors.of(level, item)
         for each in (each for method in methods for each in method.schedules(*task)):
             schedule = each._replace(

@@ -5,7 +5,8 @@ thread at 2 GHz, and prints this table: a fit of the relative errors by non-nega
 These numbers are the mean of two such fits with AVX-512, at one scale: to 1,600 layers on Xeons,
 Skylake and Sapphire Rapids, and to 540 on an EPYC, Zen 4. A term that costs nothing is covered
 there by others. The depthwise method is fitted on the EPYC alone, to 180 layers of its own kind.
-Its ``listed_pixel`` is an estimate, and so is ``kept_point``.
+Its ``listed_pixel`` is an estimate, and so is ``kept_point``. ``copy_call``, the Python around a
+copy, is the value that led to the best choices among 1,460 passes on two threads.
 """
 
 COSTS: dict[str, dict[str, float]] = {
@@ -32,6 +33,7 @@ COSTS: dict[str, dict[str, float]] = {
         "listed_run": 21.9,
         "tap": 23.7,
         "cropped": 6.22,
+        "copy_call": 2.5e5,
         "array": 0.0796,
     },
     "winograd": {
@@ -46,6 +48,7 @@ COSTS: dict[str, dict[str, float]] = {
         "strip": 9850.0,
         "guard": 0.317,
         "cropped": 10.1,
+        "copy_call": 2.5e5,
         "array": 1.2,
     },
     "depthwise": {
@@ -57,6 +60,7 @@ COSTS: dict[str, dict[str, float]] = {
         "map": 339.0,
         "listed_pixel": 5.0,
         "cropped": 30.6,
+        "copy_call": 2.5e5,
         "array": 0.346,
     },
     "gemm": {
@@ -85,6 +89,7 @@ COSTS: dict[str, dict[str, float]] = {
         "result": 1.15,
         "block": 1620.0,
         "cropped": 6.1,
+        "copy_call": 2.5e5,
         "array": 0.0162,
     },
 }

@@ -25,6 +25,7 @@ class Rewrite(NamedTuple):
     copied: int = 0  # elements of the coarse and the fine array
     filters_copied: int = 0
     adapt: Callable[[Plan], Plan] = lambda plan: plan  # to the original problem
+    copy_calls: int = 0
 
     def then(self, inner: "Rewrite") -> "Rewrite":
         return Rewrite(
@@ -33,6 +34,7 @@ class Rewrite(NamedTuple):
             self.copied + inner.copied,
             self.filters_copied + inner.filters_copied,
             lambda plan: self.adapt(inner.adapt(plan)),
+            self.copy_calls + inner.copy_calls,
         )
 
 
@@ -74,7 +76,7 @@ def _flipped(problem: Problem) -> Rewrite | None:
         return run
 
     rewritten = problem._replace(which=Pass.CONVOLUTION, geometry=new)
-    return Rewrite(rewritten, ", flipped", 0, math.prod(old.shape(Role.W)), adapt)
+    return Rewrite(rewritten, ", flipped", 0, math.prod(old.shape(Role.W)), adapt, 1)
 
 
 def _in_phases(problem: Problem) -> Rewrite | None:
@@ -108,7 +110,7 @@ def _in_phases(problem: Problem) -> Rewrite | None:
 
     copied = [padded.shape(role) for role in Role if padded.shape(role) != old.shape(role)]
     rewritten = problem._replace(geometry=new)
-    return Rewrite(rewritten, ", in phases", sum(map(math.prod, copied)), 0, adapt)
+    return Rewrite(rewritten, ", in phases", sum(map(math.prod, copied)), 0, adapt, 2)
 
 
 def _padded(array: Array, shape: Shape) -> Array:
