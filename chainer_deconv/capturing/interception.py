@@ -12,6 +12,7 @@ import numpy as np
 
 from chainer_deconv.capturing.watch import Watch, keep_gradient_in
 from chainer_deconv.devices.cuda.recording import Recording
+from chainer_deconv.graph.quick import gradient_of
 from chainer_deconv.patching.update import backpropagate
 
 Stock = Callable[..., Any]
@@ -126,6 +127,6 @@ def _update(
             if parameter._data[0] is not array:
                 array[...] = parameter._data[0]
                 parameter._set_array(array, layout_check=False)
-            keep_gradient_in(gradients.setdefault(id(parameter), parameter._grad), parameter)
+            keep_gradient_in(gradients.setdefault(id(parameter), gradient_of(parameter)), parameter)
 
     recording.between(update)

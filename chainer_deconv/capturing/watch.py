@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from chainer_deconv.capturing.values import CONSTANTS
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.graph.quick import gradient_of
 
 Attributes = dict[str, Any]
 Place = tuple[int, str]
@@ -55,7 +56,7 @@ class Watch:
         if is_method or not self._is_first(attributes, name):
             return
         if name in _GRADIENT:
-            return self._gradients.append((owner, attributes.get("_grad")))
+            return self._gradients.append((owner, gradient_of(owner)))
         value = attributes.get(name, _ABSENT)
         title = f"{type(owner).__name__}.{'array' if name == '_data' else name}"
         self._reads.append((attributes.get, name, value, title))
@@ -101,7 +102,7 @@ class Watch:
             if not all(itertools.starmap(operator.is_, itertools.zip_longest(view, items))):
                 return title
         for parameter, old in self._gradients:
-            if (parameter._grad is None) != (old is None):
+            if (gradient_of(parameter) is None) != (old is None):
                 return "whether a gradient has been cleared"
         return None
 
@@ -119,8 +120,8 @@ class Watch:
 
 
 def keep_gradient_in(array: Array, parameter: Any) -> None:
-    if parameter._grad is not array:
-        array[...] = parameter._grad
+    if (gradient := gradient_of(parameter)) is not array:
+        array[...] = gradient
         parameter._set_grad_without_check(array)
 
 

@@ -133,6 +133,11 @@ def plain_arrays(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
     return tuple(arrays)
 
 
+def gradient_of(variable: chainer.Variable) -> Array:
+    """Its ``grad``, in any layout."""
+    return variable._grad if variable._grad_var is None else variable._grad_var._data[0]
+
+
 def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
     return _variable(array, _needs_gradient(inputs))
 

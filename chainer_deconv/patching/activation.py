@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from chainer.functions.activation.elu import ELU
-from chainer.functions.activation.leaky_relu import LeakyReLU
+from chainer.functions.activation.leaky_relu import LeakyReLU, _LeakyReLUGrad
 from chainer.functions.activation.prelu import PReLUFunction
-from chainer.functions.activation.relu import ReLU
+from chainer.functions.activation.relu import ReLU, ReLUGrad2
 from chainer.functions.activation.sigmoid import Sigmoid
 from chainer.functions.activation.tanh import Tanh
 
@@ -62,6 +62,13 @@ def _forward(formula: str, option: str | None = None) -> Replacement:
     return declining(forward)
 
 
+def _gradient(formula: str, saved: str, option: str | None = None) -> Replacement:
+    """For a node of a gradient penalty's graph, which has `saved` the forward one's output."""
+    return declining(
+        lambda node, inputs: (_apply(formula, node, option, *inputs, getattr(node, saved)),)
+    )
+
+
 def _backward(formula: str, option: str | None = None) -> Replacement:
     def backward(node: Any, *arrays: Array) -> tuple[Array]:
         *_, y, gy = arrays
@@ -99,8 +106,10 @@ def _prelu_backward(node: Any, x: Array, W: Array, gy: Array) -> tuple[Array, Ar
 ROWS = [
     Row(ReLU, FORWARD, _forward("relu")),
     Row(ReLU, BACKWARD, _backward("relu_gradient")),
+    Row(ReLUGrad2, FORWARD, _gradient("relu_gradient", saved="b")),
     Row(LeakyReLU, FORWARD, _forward("leaky_relu", "slope")),
     Row(LeakyReLU, BACKWARD, _backward("leaky_relu_gradient", "slope")),
+    Row(_LeakyReLUGrad, FORWARD, _gradient("leaky_relu_gradient", saved="cond", option="slope")),
     Row(ELU, FORWARD, _forward("elu", "alpha")),
     Row(ELU, BACKWARD, _backward("elu_gradient", "alpha")),
     Row(Sigmoid, FORWARD, _forward("sigmoid")),

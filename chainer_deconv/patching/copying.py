@@ -134,7 +134,7 @@ def _shuffle(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
 @declining
 def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
-    require_large(x, 4)
+    require_large(x)
     require_floats(x)
     n, channels, h, w = x.shape
     require(r > 0 and channels % r**2 == 0, "r does not fit the array")
@@ -147,7 +147,7 @@ def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 @declining
 def _space_to_depth(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
-    require_large(x, 4)
+    require_large(x)
     require_floats(x)
     n, channels, h, w = x.shape
     require(r > 0 and h % r == w % r == 0, "r does not fit the array")

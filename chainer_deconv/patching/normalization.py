@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from chainer.functions.normalization.batch_normalization import (
     BatchNormalization,
+    BatchNormalizationGrad,
     FixedBatchNormalization,
     GeneralBatchNormalizationImpl,
     _impl_selector,
@@ -101,12 +102,22 @@ def _batch(node: Any, inputs: Arrays) -> Arrays:
     return (y.reshape(x.shape),)
 
 
-@fused_backward
-def _batch_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
+def _batch_gradients(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
     require(type(node._impl) is GeneralBatchNormalizationImpl, "it sums in its own way")
     _, as_map, flat = _as_map(x, node.axis, gamma, node.mean, node.inv_std)
     gx, *sums = normalization.gradients(as_map, gy.reshape(as_map.shape), *flat)
     return gx.reshape(x.shape), *_like(gamma, sums)
+
+
+@declining
+def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
+    """In a gradient penalty's graph."""
+    require(not any(node._input_layouts), "its layout is not channels-first")
+    gradients = _batch_gradients(node, *inputs)
+    node.retain_inputs((0, 1, 2))
+    node.retain_outputs((0, 1))
+    node._output_layouts = (None,) * 3
+    return gradients
 
 
 @declining
@@ -184,7 +195,8 @@ def _layer_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
 
 ROWS = [
     Row(BatchNormalization, ANYWHERE, _batch),
-    Row(BatchNormalization, BACKWARD, _batch_backward),
+    Row(BatchNormalization, BACKWARD, fused_backward(_batch_gradients)),
+    Row(BatchNormalizationGrad, ANYWHERE, _batch_gradient_node),
     Row(FixedBatchNormalization, ANYWHERE, _fixed),
     Row(FixedBatchNormalization, BACKWARD, _fixed_backward),
     Row(GroupNormalization, ANYWHERE, _group),

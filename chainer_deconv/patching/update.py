@@ -1,7 +1,6 @@
-"""Optimizers' update rules, weight decay, master weights and loss scaling."""
+"""An optimizer's loop over its parameters, with weight decay, master weights and loss scaling."""
 
 import collections
-import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,118 +8,38 @@ import numpy as np
 from chainer import Parameter
 from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
-from chainer.optimizers.adam import AdamRule
-from chainer.optimizers.momentum_sgd import MomentumSGDRule
-from chainer.optimizers.rmsprop import RMSpropRule
-from chainer.optimizers.sgd import SGDRule
 
-from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
 from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.graph.quick import ARRAYS, CUPY
+from chainer_deconv.graph.quick import CUPY, gradient_of
 from chainer_deconv.operators import channel_sum, update
+from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.table import (
-    TOO_SMALL,
-    Declined,
     Row,
-    decline,
     declining,
     require,
     require_floats,
 )
+from chainer_deconv.patching.update_rules import (
+    LEAST_SIZES,
+    RECIPES,
+    is_regular,
+    numbers,
+    require_tensors,
+)
 
-Tensor = tuple[Array, ...]  # a parameter, its gradient and its states
-Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
-
-
-def _sgd(rule: Any, dtype: Dtype) -> Recipe:
-    return "sgd", (), (rule.hyperparam.lr,)
-
-
-def _momentum_sgd(rule: Any, dtype: Dtype) -> Recipe:
-    return "momentum_sgd", ("v",), (rule.hyperparam.lr, rule.hyperparam.momentum)
-
-
-def _rmsprop(rule: Any, dtype: Dtype) -> Recipe:
-    h = rule.hyperparam
-    eps, alpha = dtype.type(h.eps), h.alpha
-    require(eps, "its eps is zero in the dtype")
-    name = "rmsprop_with_eps_inside" if h.eps_inside_sqrt else "rmsprop"
-    return name, ("ms",), (h.lr, alpha, 1 - alpha, eps)
-
-
-def _adam(rule: Any, dtype: Dtype) -> Recipe:
-    h = rule.hyperparam
-    eps, eta = h.eps, h.eta
-    require(sum_dtype(dtype).type(eps) or not eps, "its eps is too small for the dtype")
-    bounds = rule.bounds if h.adabound else (-math.inf, math.inf)
-    values = (
-        1 - h.beta1,
-        1 - h.beta2,
-        rule.alpha_t,
-        eps,
-        *bounds,
-        1 - eta * h.weight_decay_rate,
-        eta,
-    )
-    return ("amsgrad", ("m", "v", "vhat"), values) if h.amsgrad else ("adam", ("m", "v"), values)
-
-
-_RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
-    SGDRule: _sgd,
-    MomentumSGDRule: _momentum_sgd,
-    RMSpropRule: _rmsprop,
-    AdamRule: _adam,
-}
-# In small sizes. The fewer passes Chainer makes, the larger an array must be for our kernel to win.
-_LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 4, RMSpropRule: 0.5, AdamRule: 0.5}
+_SCALES = type(None), int, float, np.number
 _FEW = 6  # Chainer updates fewer small parameters before a launch for all is prepared.
-
-
-def _numbers(*values: Any) -> tuple[float, ...]:
-    for value in values:
-        require(isinstance(value, float | int | np.number), "a hyperparameter is not a number")
-    return tuple(map(float, values))
-
-
-def _require_tensors(tensors: list[Tensor]) -> None:
-    """The arrays of each have one shape, and each place has one dtype."""
-    first = tensors[0]
-    require_floats(*first)
-    kinds = [(type(array), array.dtype) for array in first]
-    require(kinds[2:] == kinds[:1] * len(kinds[2:]), "its states differ in dtype")
-    for arrays in tensors:
-        shape = arrays[0].shape
-        for array, (kind, dtype) in zip(arrays, kinds, strict=True):
-            if type(array) is not kind or array.dtype != dtype or array.shape != shape:
-                raise Declined("a gradient or a state does not fit its parameter")
-            if not (array._c_contiguous if kind is CUPY else array.flags.behaved):
-                raise Declined("an array is strided on a GPU, unaligned or read-only")
-
-
-def _update_core(kind: type) -> Row:
-    """For a rule that has hooks, or is called by itself."""
-
-    def update_core_cpu(rule: Any, parameter: Any) -> Any:
-        if (gradient := parameter.grad) is None:
-            return None
-        if gradient.itemsize > 2 and gradient.size < _LEAST_SIZES[kind] * CPU.small_size:
-            return decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
-        name, keys, values = _RECIPES[kind](rule, parameter.dtype)
-        _require_tensors(tensors := [(parameter.array, gradient, *map(rule.state.get, keys))])
-        return update.run(name, tensors, _numbers(*values))
-
-    return Row(kind, ("update_core_cpu",), declining(update_core_cpu))
 
 
 def _grouped(parameters: Iterable[Any], key_of: Callable[[Any], Any]) -> dict[Any, list[Any]]:
     """By key, dtype, loss scale and device. Those that Chainer must handle are under None."""
     groups = collections.defaultdict(list)
     for parameter in parameters:
-        array, key = parameter._data[0], None
+        array, scale, key = parameter._data[0], parameter._loss_scale, None
         is_plain = type(parameter) is Parameter and parameter._layout is None
-        if is_plain and type(array) in ARRAYS and array.size and (own := key_of(parameter)):
-            place = array.data.device_id if type(array) is CUPY else None
-            key = own, array.dtype, parameter._loss_scale, place
+        is_plain = is_plain and is_regular(array) and is_regular(gradient_of(parameter))
+        if is_plain and array.size and isinstance(scale, _SCALES) and (own := key_of(parameter)):
+            key = own, array.dtype, scale, array.data.device_id if type(array) is CUPY else None
         groups[key].append(parameter)
     return groups
 
@@ -128,7 +47,7 @@ def _grouped(parameters: Iterable[Any], key_of: Callable[[Any], Any]) -> dict[An
 def _rule_key(parameter: Any) -> Any:
     """Parameters with equal keys take the same step."""
     rule = parameter.update_rule
-    if type(rule) not in _RECIPES or not rule.enabled:
+    if type(rule) not in RECIPES or not rule.enabled:
         return None
     if rule._hookable._pre_update_hooks or rule._hookable._post_update_hooks:
         return None
@@ -152,13 +71,13 @@ def _update_alike(rule: Any, parameters: list[Any]) -> None:
     if rule._state is None or {*map(type, rule._state.values())} - {type(first)}:
         for each, master in zip(rules, masters, strict=True):
             each._init_states(master)
-    name, keys, values = _RECIPES[type(rule)](_one_step_on(rule), masters[0].dtype)
+    name, keys, values = RECIPES[type(rule)](_one_step_on(rule), masters[0].dtype)
     tensors = [
-        (master._data[0], parameter._grad, *map(each._state.get, keys))
+        (master._data[0], gradient_of(parameter), *map(each._state.get, keys))
         for master, parameter, each in zip(masters, parameters, rules, strict=True)
     ]
-    _require_tensors(tensors)
-    hyperparameters, (divisor,) = _numbers(*values), _numbers(scale or 1)
+    require_tensors(tensors)
+    hyperparameters, (divisor,) = numbers(*values), numbers(scale or 1)
     if scale is not None and not copies:  # As in Chainer, a program can see the divided gradients.
         update.run("divide", [(gradient, gradient) for _, gradient, *_ in tensors], (divisor,))
     update.run(name, tensors, hyperparameters, 1 / divisor if copies else 1.0, copies)
@@ -181,7 +100,7 @@ def _one_step_on(rule: Any) -> Any:
 
 
 def _is_small(parameter: Any) -> bool:
-    least = _LEAST_SIZES.get(type(parameter.update_rule), 0) * CPU.small_size
+    least = LEAST_SIZES.get(type(parameter.update_rule), 0) * CPU.small_size
     return type(array := parameter._data[0]) is np.ndarray and array.size < least
 
 
@@ -225,8 +144,8 @@ def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: 
 
 @declining
 def _decay_alike(hook: Any, parameters: list[Any]) -> None:
-    _require_tensors(tensors := [(each._grad, each._data[0]) for each in parameters])
-    rate, scale = _numbers(hook.rate, parameters[0]._loss_scale or 1)
+    require_tensors(tensors := [(gradient_of(each), each._data[0]) for each in parameters])
+    rate, scale = numbers(hook.rate, parameters[0]._loss_scale or 1)
     update.run("sgd", tensors, (-rate * scale,))
 
 
@@ -241,7 +160,7 @@ def _call_hook(optimizer: Any, hook: Any) -> Any:
 
 
 def _has_gradient(parameter: Any) -> bool:
-    return parameter._grad is not None
+    return gradient_of(parameter) is not None
 
 
 @declining
@@ -266,7 +185,7 @@ def _check_gradients(optimizer: Any) -> Any:
 
 
 ROWS = [
-    *map(_update_core, _RECIPES),
+    *update_rules.ROWS,
     Row(GradientMethod, ("update",), _optimize),
     Row(GradientMethod, ("call_hook",), _call_hook),
     Row(Optimizer, ("check_nan_in_grads",), _check_gradients),

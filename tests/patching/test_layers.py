@@ -207,6 +207,8 @@ def test_gradient_penalty(kernels, name):
     found, wanted = (run(name, arrays, state, state, order=2) for state in (patched, stock))
     for pair in zip(found, wanted, strict=True):
         assert_close(*pair, 1e-10)
+    if name in ("batch norm", "relu", "leaky relu"):
+        assert any("gradient" in title for title in kernels)
 
 
 @every_case

@@ -123,6 +123,22 @@ def test_a_gpu_updates_as_stock_does_on_the_cpu(kernels, name):
     assert kernels.count("divide") == 4 and name.partition(",")[0] in kernels
 
 
+def test_gradients_that_are_replaced_or_broadcast(kernels):
+    def replace(optimizer):
+        gradient = optimizer.target[0].W.grad_var
+        gradient.array = gradient.array * 3
+        optimizer.target[1].b.grad = np.broadcast_to(0.5, (3,))
+
+    found = []
+    for families in None, []:
+        with chainer.using_config("dtype", "float64"), chainer_deconv.patch(only=families):
+            found.append(optimizer := start(lambda: L.Linear(3, 3).repeat(3), "momentum_sgd"))
+            optimizer.add_hook(replace)
+            optimizer.update(lambda link: F.sum(link(np.ones((2, 3))) ** 2), optimizer.target)
+    assert_same(*found, 1e-9)
+    assert kernels.count("momentum_sgd") == 1
+
+
 def test_links_that_share_a_parameter(kernels):
     def model():
         first = L.Linear(3, 3)
