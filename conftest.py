@@ -2,9 +2,9 @@
 
 import collections
 import dataclasses
-import sys
 import zlib
 
+import chainer
 import numpy as np
 import pytest
 
@@ -24,6 +24,7 @@ collect_ignore = [
     "chainer_deconv/cli",
     "chainer_deconv/exporting",
     "docs/conf.py",
+    "tests/support/emulator",  # Importing it would make its CuPy pass for the real one.
 ]
 
 
@@ -69,7 +70,7 @@ def pytest_addoption(parser):
 
 
 def is_emulated():
-    return hasattr(sys.modules.get("cupy"), "is_emulated")
+    return hasattr(chainer.backends.cuda.cupy, "is_emulated")
 
 
 def expected_backends(config):

@@ -65,8 +65,7 @@ class Entry:
         self.wait = NORMAL_CALLS if self.step.replays else 2 * self.wait
         self.step, self.calls = None, 0
         if self.wait == 4 * NORMAL_CALLS:
-            message = f"a captured function runs at its normal speed, because {reason}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            _warn(reason)
 
 
 class Steps:
@@ -99,9 +98,8 @@ class Steps:
                     result = values.detached(self.function(*arguments, **named))
                     entry.calls += 1
                     return result
-                for other in [each for each in self.entries.values() if each.step][
-                    : 1 - MOST_STEPS
-                ]:
+                kept = [each for each in self.entries.values() if each.step]
+                for other in kept[: 1 - MOST_STEPS]:
                     other.drop(f"it takes more than {MOST_STEPS} sets of shapes in turn")
                 entry.step = Step(self.function, structure, leaves, device)
                 return entry.step.finish(leaves)
@@ -109,10 +107,16 @@ class Steps:
     def _entry(self, key: Any, leaves: list[Any]) -> Entry:
         if key not in self.entries:
             self.entries[key] = Entry([each for each in leaves if values.array_in(each) is None])
-            if len(self.entries) > MOST_KEYS:
-                self.entries.popitem(last=False)
+            if len(self.entries) > MOST_KEYS and not self.entries.popitem(last=False)[1].step:
+                _warn("its shapes, or its arguments that are not arrays, keep changing")
         self.entries.move_to_end(key)
         return self.entries[key]
+
+
+def _warn(reason: str) -> None:
+    """Python shows each text once, since it always comes from this line."""
+    message = f"a captured function runs at its normal speed, because {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _looked_up_anew(function: Function) -> Function:

@@ -1,5 +1,6 @@
 """The arguments and results of a step: arrays and variables, in tuples, lists and dicts."""
 
+import inspect
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,7 +41,9 @@ def array_in(leaf: Any) -> Array:
 
 def key_of(leaf: Any) -> object:
     if (array := array_in(leaf)) is None:
-        return (type(leaf), repr(leaf)) if isinstance(leaf, CONSTANTS) else id(leaf)
+        if isinstance(leaf, CONSTANTS):
+            return type(leaf), repr(leaf)
+        return leaf if inspect.ismethod(leaf) else id(leaf)  # Each look-up makes a new method.
     if array is leaf:
         return array.shape, array.dtype, array.data.device_id
     if leaf.requires_grad and leaf.creator_node:

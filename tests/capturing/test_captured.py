@@ -209,6 +209,18 @@ def test_what_changes_in_every_call_is_not_frozen(xp):
 
 
 @gpu
+def test_arguments_that_are_no_arrays(xp, monkeypatch):
+    model, step = start(xp).target, captured(lambda function, x: function(x))
+    for i in range(5):
+        step(model.scores, batch(xp, i)[0])
+    assert Segmenter.runs == 3
+    monkeypatch.setattr(capturing, "MOST_KEYS", 3)
+    with pytest.warns(RuntimeWarning, match="keep changing"):
+        for i in range(5):
+            assert step(lambda x, i=i: x + i, xp.zeros(1)).item() == i
+
+
+@gpu
 def test_in_a_trainer(xp, tmp_path):
     def program(wrap):
         optimizer, (x, t) = start(xp), batch(np, 0, 8)
