@@ -21,20 +21,18 @@ def _plan(task: Task) -> Plan:
     device, (shape, dtype), (side, options) = cast(Gpu, task.device), task.outputs[0], task.options
     if side not in (dtype, sum_dtype(dtype)):
         raise Refusal("gamma is neither of the type of x, nor of that in which it is summed")
-    file, (groups, *is_fixed) = "operators/normalization/kernels.cu", options or (0,)
+    groups, is_gradient = options[0] if options else 0, task.title == "normalization_gradients"
+    file = "operators/normalization/kernels.cu"
     source = packets.source(file, dtype.itemsize, PARAMETER_BYTES=side.itemsize)
-    kernel, slices = (
-        device.kernel(source, task.title),
-        Slices.of(device, shape, dtype.itemsize, groups > 0),
-    )
+    kernel = device.kernel(source, task.title)
+    slices = Slices.of(device, shape, dtype.itemsize, by_sample=groups > 0)
     grid, block, size = (slices.blocks,), (slices.threads,), slices.blocks * SUMS_BYTES
     together, samples = (shape[1] // groups, shape[0]) if groups else (1, 1)
     units = together, math.prod(shape) // slices.number * together, shape[1], samples
-    fixed = slices.argument, by_value(units, "i8"), *[by_value(each, "i8") for each in is_fixed]
-    maps, phases = (
-        1 + len(is_fixed),
-        slices.phases(together == 1 and (samples == 1 or not is_fixed)),
-    )
+    fixed = slices.argument, by_value(units, "i8"), *[by_value(each, "i8") for each in options[1:]]
+    # The gradients of gamma and beta also sum over the samples.
+    phases = slices.phases(are_independent=together == 1 and not (is_gradient and samples > 1))
+    maps = 2 if is_gradient else 1  # The inputs start with x, and perhaps gy.
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         pointers = [packed(each, dtype).data for each in inputs[:maps]]
@@ -44,7 +42,7 @@ def _plan(task: Task) -> Plan:
             pointers.append(device.null if each is None else each.data)
         pointers += [each.data for each in outputs]
         numbers = [by_value(each, "f8") for each in scalars]
-        if not options:
+        if task.title == "normalize_by":
             return kernel(grid, block, (*pointers, slices.argument, *numbers))
         arguments = *pointers, device.workspace(size), *fixed, *numbers
         for phase in phases:

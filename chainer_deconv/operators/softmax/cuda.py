@@ -39,10 +39,10 @@ def _plan(task: Task) -> Plan:
             arguments = [x, pointer(inputs[1], dtype), *results, sizes]
         else:
             arguments = [x, pointer(inputs[1], device.index_dtype), pointer(inputs[2], real)]
+            factors = inputs[3:]  # Only the gradient has them.
+            arguments += [pointer(each, real) for each in factors]
             arguments += *results, sizes, by_value(scalars[0], "i8")
-            for factors in inputs[3:]:
-                step = int(factors.size > 1)
-                arguments[3:] = pointer(factors, real), *arguments[3:], by_value(step, "i8")
+            arguments += [by_value(int(each.size > 1), "i8") for each in factors]
         kernel(grid, (packets.THREADS,), arguments)
 
     return run
