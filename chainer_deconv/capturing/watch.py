@@ -111,12 +111,10 @@ class Watch:
             keep_gradient_in(old, parameter)
 
     def _is_first(self, attributes: Attributes, name: str) -> bool:
-        place, count = (
-            (id(attributes), _GRADIENT[0] if name in _GRADIENT else name),
-            len(self._seen),
-        )
+        place = id(attributes), _GRADIENT[0] if name in _GRADIENT else name
+        is_first = place not in self._seen
         self._seen.add(place)
-        return len(self._seen) > count
+        return is_first
 
 
 def keep_gradient_in(array: Array, parameter: Any) -> None:

@@ -27,6 +27,7 @@ from chainer_deconv.patching.table import (
     Row,
     declining,
     fused_backward,
+    numbers,
     require,
     require_floats,
     require_long,
@@ -76,11 +77,6 @@ def _like(gamma: Array, flat: Arrays) -> Arrays:
     return flat if gamma.ndim == 1 else [each.reshape(gamma.shape) for each in flat]
 
 
-def _number(value: Any) -> float:
-    require(isinstance(value, float | int | np.number), "its eps or decay is not a number")
-    return float(value)
-
-
 @declining
 def _batch(node: Any, inputs: Arrays) -> Arrays:
     require(node._impl_selector is _impl_selector, "it gathers its statistics in its own way")
@@ -89,11 +85,7 @@ def _batch(node: Any, inputs: Arrays) -> Arrays:
     averages = () if node.running_mean is None else (node.running_mean, node.running_var)
     axes, as_map, (scales, shifts, *flat) = _as_map(x, node.axis, gamma, beta, *averages)
     require(x.size > gamma.size, "Chainer warns of a batch of one element")
-    eps, dtype, decay = (
-        _number(node.eps),
-        np.promote_types(x.dtype, gamma.dtype),
-        _number(node.decay),
-    )
+    (eps, decay), dtype = numbers(node.eps, node.decay), np.promote_types(x.dtype, gamma.dtype)
     y, *found = normalization.normalize(as_map, scales, shifts, eps, dtype, 0, flat or None, decay)
     node.mean, node.var, node.inv_std = _like(gamma, found)
     node.axis, node.key_axis, node.expander, _ = axes
@@ -124,7 +116,7 @@ def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
 def _fixed(node: Any, inputs: Arrays) -> Arrays:
     require_size(x := inputs[0], 1 / 4)
     axes, as_map, (gamma, beta, mean, variance) = _as_map(x, node.axis, *inputs[1:])
-    y = normalization.normalize_by(as_map, gamma, beta, mean, variance, _number(node.eps))
+    y = normalization.normalize_by(as_map, gamma, beta, mean, variance, *numbers(node.eps))
     node.retain_inputs((0, 1, 3, 4))
     node.axis, node.key_axis, node.expander, _ = axes
     return (y.reshape(x.shape),)
@@ -134,7 +126,7 @@ def _fixed(node: Any, inputs: Arrays) -> Arrays:
 def _fixed_backward(node: Any, x: Array, *others: Array) -> Arrays:
     require_size(x, 1 / 64)
     _, as_map, (gamma, mean, variance) = _as_map(x, node.axis, *others[:3])
-    inv_var, gy = 1 / (variance + _number(node.eps)), others[3].reshape(as_map.shape)
+    inv_var, gy = 1 / (variance + numbers(node.eps)[0]), others[3].reshape(as_map.shape)
     inv_std = inv_var**0.5
     gx, ggamma, gbeta = normalization.gradients(as_map, gy, gamma, mean, inv_std, is_fixed=True)
     flat = ggamma, gbeta, -gamma * inv_std * gbeta, -0.5 * inv_var * gamma * ggamma
@@ -142,7 +134,8 @@ def _fixed_backward(node: Any, x: Array, *others: Array) -> Arrays:
 
 
 def _grouped(node: Any, x: Array, *of_channels: Array) -> Array:
-    require(x.ndim > 1 and node.groups > 0 == x.shape[1] % node.groups, "its groups do not fit x")
+    fits = x.ndim > 1 and node.groups > 0 and x.shape[1] % node.groups == 0
+    require(fits, "its groups do not fit x")
     return _as_map(x, (0, *range(2, x.ndim)), *of_channels)[1]
 
 
@@ -150,7 +143,7 @@ def _grouped(node: Any, x: Array, *of_channels: Array) -> Array:
 def _group(node: Any, inputs: Arrays) -> Arrays:
     x, gamma, beta = inputs
     as_map, dtype = _grouped(node, *inputs), np.promote_types(x.dtype, gamma.dtype)
-    found = normalization.normalize(as_map, gamma, beta, _number(node.eps), dtype, node.groups)
+    found = normalization.normalize(as_map, gamma, beta, numbers(node.eps)[0], dtype, node.groups)
     y, node.mean, _, node.inv_std = found
     node.retain_inputs((0, 1))
     return (y.reshape(x.shape),)
@@ -171,7 +164,7 @@ def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
     require(x.ndim == 2, "it is not a matrix")
     require_long(x, x.shape[1], 4 * SHORTEST_ROW)
     one = device_of(x).xp.ones(1, dtype := sum_dtype(x.dtype))
-    return [*normalization.normalize(x[:, None], one, one * 0, _number(node.eps), dtype, 1), one]
+    return [*normalization.normalize(x[:, None], one, one * 0, numbers(node.eps)[0], dtype, 1), one]
 
 
 @declining

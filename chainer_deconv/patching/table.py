@@ -79,6 +79,13 @@ def require(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
+def numbers(*values: Any) -> tuple[float, ...]:
+    """Chainer would also take an array for a hyperparameter."""
+    for value in values:
+        require(isinstance(value, float | int | np.number), "a hyperparameter is not a number")
+    return tuple(map(float, values))
+
+
 def require_size(array: Array, least: float = 1, size: int | None = None) -> None:
     """For what Chainer does in several steps. `least` counts the CPU's small sizes."""
     if type(array) is not CUPY and (array.size if size is None else size) < least * CPU.small_size:

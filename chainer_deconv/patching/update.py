@@ -16,6 +16,7 @@ from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.table import (
     Row,
     declining,
+    numbers,
     require,
     require_floats,
 )
@@ -23,7 +24,6 @@ from chainer_deconv.patching.update_rules import (
     LEAST_SIZES,
     RECIPES,
     is_regular,
-    numbers,
     require_tensors,
 )
 
@@ -118,26 +118,23 @@ def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
     loss.backward(loss_scale=scale)
 
 
-def _fill_gaps(optimizer: Any) -> list[Any]:
-    """The parameters, once each has a gradient."""
-    parameters = list(optimizer.target.params())
+def _fill_gaps(optimizer: Any, parameters: list[Any]) -> None:
+    """Give each a gradient. Chainer's method would walk the whole model to find none missing."""
     if not all(map(_has_gradient, parameters)):
         optimizer.reallocate_cleared_grads()
-    return parameters
 
 
 def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: Any) -> None:
     """``GradientMethod.update``, with parameters that take the same step in one launch."""
     if lossfun is not None:
         backpropagate(optimizer, lossfun(*arguments, **named), optimizer._loss_scale)
-    parameters = _fill_gaps(optimizer)
+    _fill_gaps(optimizer, parameters := list(optimizer.target.params()))
     optimizer.check_nan_in_grads()
     optimizer.call_hooks("pre")
     optimizer.t += 1
     if optimizer.is_safe_to_update():
         _update_all(parameters)
-    if not all(map(_has_gradient, parameters)):
-        optimizer.reallocate_cleared_grads()
+    _fill_gaps(optimizer, parameters)
     optimizer.call_hooks("post")
     optimizer.update_loss_scale()
 
@@ -152,7 +149,8 @@ def _decay_alike(hook: Any, parameters: list[Any]) -> None:
 def _call_hook(optimizer: Any, hook: Any) -> Any:
     if type(hook) is not WeightDecay:
         return NotImplemented
-    for key, group in _grouped(_fill_gaps(optimizer), _has_gradient).items():
+    _fill_gaps(optimizer, parameters := list(optimizer.target.params()))
+    for key, group in _grouped(parameters, _has_gradient).items():
         if key is None or _decay_alike(hook, group) is NotImplemented:
             for parameter in group:
                 hook(parameter.update_rule, parameter)

@@ -20,6 +20,7 @@ from chainer_deconv.patching.table import (
     Row,
     decline,
     declining,
+    numbers,
     require,
     require_floats,
 )
@@ -69,12 +70,6 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
 }
 # In small sizes. The fewer passes Chainer makes, the larger an array must be for our kernel to win.
 LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 8, RMSpropRule: 0.5, AdamRule: 0.5}
-
-
-def numbers(*values: Any) -> tuple[float, ...]:
-    for value in values:
-        require(isinstance(value, float | int | np.number), "a hyperparameter is not a number")
-    return tuple(map(float, values))
 
 
 def require_tensors(tensors: list[Tensor]) -> None:

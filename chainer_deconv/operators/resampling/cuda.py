@@ -26,11 +26,8 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
 
 
 def _plan(task: Task) -> Plan:
-    device, (shape, dtype), (lines, transposed) = (
-        cast(Gpu, task.device),
-        task.outputs[0],
-        task.options,
-    )
+    device = cast(Gpu, task.device)
+    (shape, dtype), (lines, transposed) = task.outputs[0], task.options
     mode = {"weighted_sums": SUM, "maxima": MAXIMUM}.get(task.title, GATHER if transposed else PICK)
     file = "operators/resampling/kernel.cu"
     source = packets.source(file, dtype.itemsize, MODE=mode, AXES=len(lines), PLANES=_PLANES)
@@ -40,11 +37,8 @@ def _plan(task: Task) -> Plan:
         raise Refusal("an axis has 2**31 taps")
     longest = [int(np.diff(starts).max()) for starts, *_ in found]
     is_long = mode == SUM and (longest[-1] >= _LONG_ROW or math.prod(longest) >= _LONG_WINDOW)
-    planes, outputs, kinds = (
-        shape[0] * shape[1],
-        math.prod(shape[2:]),
-        ("i4", "i4", sum_dtype(dtype)),
-    )
+    planes, outputs = shape[0] * shape[1], math.prod(shape[2:])
+    kinds = "i4", "i4", sum_dtype(dtype)
     kept = [
         [device.constant(array.astype(kind)) for array, kind in zip(table, kinds, strict=True)]
         for table in found
@@ -55,6 +49,7 @@ def _plan(task: Task) -> Plan:
     threads = ceil_div(planes, _PLANES) * outputs * (packets.WARP if is_long else 1)
     grid, argument = (ceil_div(threads, packets.THREADS),), by_value(tuple(numbers), "i8")
 
+    # The argument has only the tables' addresses, so the plan itself must keep them alive.
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars, kept: object = kept) -> None:
         taps = [packed(each, device.index_dtype).data for each in (*inputs[1:], *outputs[1:])]
         x, y = packed(inputs[0], dtype).data, outputs[0].data

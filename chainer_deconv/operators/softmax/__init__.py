@@ -3,10 +3,8 @@
 Labels are signed integers, (samples, pixels). `weights` has one number for each class, or is None.
 """
 
-import numpy as np
-
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Specs, Task
 
@@ -34,8 +32,6 @@ def cross_entropy_gradient(
     y: Array, labels: Array, weights: Array, ignored: int, factors: Array
 ) -> Array:
     """From the softmax. `factors` are the gradients of the pixels' losses, or one for all."""
-    if device_of(y) is CPU:
-        factors = np.broadcast_to(factors, labels.shape)
     return _run("cross_entropy_gradient", (y, labels, weights, factors), (), ignored)[0]
 
 

@@ -1,11 +1,22 @@
 """Call cpu.cpp."""
 
+import numpy as np
+
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.engine.core_kernels import core_kernel
-from chainer_deconv.engine.operator import Candidate, Task
+from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
 
 _CYCLES_PER_ELEMENT = 4
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return core_kernel(task.title, settings, task.size * _CYCLES_PER_ELEMENT)
+    (candidate,) = core_kernel(task.title, settings, task.size * _CYCLES_PER_ELEMENT)
+    if task.title != "cross_entropy_gradient":
+        return [candidate]
+    kernel = candidate.build()
+
+    def with_a_factor_for_each_pixel(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        y, labels, weights, factors = inputs
+        kernel((y, labels, weights, np.broadcast_to(factors, labels.shape)), outputs, scalars)
+
+    return [candidate._replace(build=lambda: with_a_factor_for_each_pixel)]
