@@ -161,16 +161,15 @@ def level(request, monkeypatch):
 @pytest.fixture
 def kernels(monkeypatch):
     """Lists the titles of those that run. Small arrays run too."""
-    ran, run = [], dispatch.run
+    ran, fill = [], dispatch.fill
 
-    def recording(operator, problem, *others):
-        outputs = run(operator, problem, *others)
-        ran.append(problem.title)
-        return outputs
+    def recording(selection, *others):
+        fill(selection, *others)
+        ran.append(selection.problem.title)
 
     for device in devices.CPU, devices.gpu(0):
         monkeypatch.setattr(device, "small_size", 0)
-    monkeypatch.setattr(dispatch, "run", recording)
+    monkeypatch.setattr(dispatch, "fill", recording)
     return ran
 
 

@@ -19,6 +19,7 @@ import chainer
 from chainer_deconv import patching
 from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.engine import dispatch
+from chainer_deconv.graph import planned
 from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.quick import QuickNode
 from chainer_deconv.patching import update
@@ -55,6 +56,7 @@ class Profile(logging.Handler):
             wrap(node, "apply", self._apply)
         wrap(patching, "_switch_to", self._stay_outermost)
         wrap(chainer, "_backprop_utils.backprop_step", self._timed(BACKWARD, _kind))
+        wrap(planned, "_run", self._timed(BACKWARD, _kind))
         wrap(chainer, "_backprop_utils._reduce", self._add_gradients)
         for path in "Variable.backward", "backward", "function_node._backprop":
             wrap(chainer, path, self._timed(BACKWARD, lambda *_: GRAPH))
@@ -62,7 +64,7 @@ class Profile(logging.Handler):
         wrap(update, "_update_alike", self._timed(OPTIMIZER, _kind))
         hooks = self._timed(OPTIMIZER, lambda _, hook, __: _kind(hook))
         wrap(chainer, "optimizer._OptimizerHookable.call_hook", hooks)
-        wrap(dispatch, "run", self._run_kernel)
+        wrap(dispatch, "fill", self._run_kernel)
         log = logging.getLogger("chainer_deconv")
         log.addHandler(self)
         log.setLevel(logging.INFO)
@@ -125,11 +127,10 @@ class Profile(logging.Handler):
 
         return timed
 
-    def _run_kernel(self, stock: Stock, *arguments: Any) -> Any:
-        outputs = stock(*arguments)
+    def _run_kernel(self, stock: Stock, *arguments: Any) -> None:
+        stock(*arguments)
         for section in self._stack()[-1:]:
             section.has_run_kernel = True
-        return outputs
 
     @contextlib.contextmanager
     def _section(self, section: Section) -> Iterator[None]:

@@ -1,7 +1,9 @@
 """What every device does."""
 
 import contextlib
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from chainer_deconv.core import settings
@@ -19,6 +21,7 @@ class Device:
     backends: tuple[str, ...]  # that take its arrays, in order of preference
     backends_if_forced: tuple[str, ...] = ()
     in_chainer = True  # whether Chainer takes its arrays, which then behave as NumPy's do
+    reads_any_strides = True  # whether its convolutions and sums take views as they are
     block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
     cache_bytes: int  # of a temporary array that is to be read again at once
     small_size: int  # Below this many elements, the array library is done before our kernel starts.
@@ -29,7 +32,8 @@ class Device:
         """Within this block, the array library works on this device."""
         return STAY
 
-    def settings(self) -> settings.Settings:
+    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
+        """A caller that has read Chainer's configuration may pass it."""
         return settings.Settings(settings.backend())
 
     def shares_memory_with(self, other: "Device") -> bool:
@@ -40,11 +44,16 @@ class Device:
         size = math.prod(shape) * dtype.itemsize
         try:
             return self._allocate(size, shape, dtype, like)
-        except MemoryError:
-            raise MemoryError(
+        except MemoryError as error:  # It keeps its class, since programs catch CuPy's.
+            error.args = (
                 f"the result, of shape {shape} and dtype {dtype}, needs {size / 2**30:,.1f} GiB "
-                f"({size} bytes), more than is free on {self.name}"
-            ) from None
+                f"({size} bytes), more than is free on {self.name}",
+            )
+            raise
+
+    def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+        """`empty`, for many calls."""
+        return functools.partial(self.empty, shape, dtype)
 
     def assign(self, target: Array, source: Array) -> None:
         """``target[...] = source``, for arrays of one shape. The source may be on the host."""

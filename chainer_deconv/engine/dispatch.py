@@ -1,9 +1,13 @@
 """Run an operator on arrays that have been checked."""
 
+from collections.abc import Callable
+
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.engine.operator import Arrays, Operator, Problem, Scalars
 from chainer_deconv.engine.selection import Selection, select
+
+Prepared = Callable[[Arrays, Scalars], list[Array]]
 
 
 def run(operator: Operator, problem: Problem, inputs: Arrays, scalars: Scalars = ()) -> list[Array]:
@@ -12,14 +16,31 @@ def run(operator: Operator, problem: Problem, inputs: Arrays, scalars: Scalars =
     with device.current():
         outputs = [device.empty(shape, dtype, inputs[0]) for shape, dtype in problem.outputs]
         if 0 not in [array.size for array in (*inputs, *outputs) if array is not None]:
-            _fill(select(operator, problem, device.settings()), inputs, outputs, scalars)
+            fill(select(operator, problem, device.settings()), inputs, outputs, scalars)
         else:
             for output in (each for each in outputs if each.size):
                 output.fill(0)
     return outputs
 
 
-def _fill(selection: Selection, inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+def prepare(operator: Operator, problem: Problem) -> Prepared:
+    """`run`, for many calls under the present settings. The device must be current at each, and
+    no array may be empty."""
+    allocators = [problem.device.allocator(shape, dtype) for shape, dtype in problem.outputs]
+    settings, selection = problem.device.settings(), None
+
+    def call(inputs: Arrays, scalars: Scalars) -> list[Array]:
+        nonlocal selection
+        outputs = [allocate() for allocate in allocators]
+        # Only now, so that nothing is planned for a result that cannot exist.
+        selection = selection or select(operator, problem, settings)
+        fill(selection, inputs, outputs, scalars)
+        return outputs
+
+    return call
+
+
+def fill(selection: Selection, inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
     if (choice := selection.choice) is None:
         raise selection.refusal()
     failed = []

@@ -10,21 +10,27 @@ from chainer import _backprop_utils
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import of_chainer
 from chainer_deconv.devices import CPU, Device, find_device
+from chainer_deconv.graph.planned import Planned
 from chainer_deconv.graph.quick import ARRAYS, is_watched
 
 
 def walk(starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> Any:
     """From pairs of a variable's node and its gradient. NotImplemented if anyone is watching."""
-    if is_watched(of_chainer()):
+    if is_watched(configuration := of_chainer()):
         return NotImplemented
     table = _backprop_utils.GradTable(accumulate_grad_inputs=True)
-    reached, waiting, queued, leaves = [], list[Any](), set[Any](), set()
+    reached: list[Any] | None = [node for node, _ in starts]
+    waiting, queued, leaves = list[Any](), set[Any](), set()
     for node, gradient in starts:
         table.accumulate(node, gradient)
-        reached.append(node)
     node = gradient = None
+    # A planned step makes no nodes, and keeps no gradient.
+    may_plan, planned = (
+        not (retain_grad or configuration["enable_backprop"]),
+        Planned(configuration),
+    )
     while True:
-        for node in reached:
+        for node in reached or ():
             if (function := node._creator_node) is None:
                 leaves.add(node)
             elif function not in queued:
@@ -32,7 +38,10 @@ def walk(starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> 
                 queued.add(function)
         if not waiting:
             break
-        reached = _step(heapq.heappop(waiting)[2], table, retain_grad)
+        function = heapq.heappop(waiting)[2]
+        reached = planned.step(function, table) if may_plan else None
+        if reached is None:
+            reached = _step(function, table, retain_grad)
     for node in leaves:
         gradient, variable = table.pop(node), node._variable()
         if variable is not None:

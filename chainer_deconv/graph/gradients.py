@@ -11,12 +11,12 @@ import chainer
 
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
-from chainer_deconv.operators import channel_sum, convolution, unshared
+from chainer_deconv.operators import channel_sum, convolution, copying, unshared
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 
 Variables = Sequence[chainer.Variable]
 
-_PASSES = {each.result: each for each in Pass}
+PASSES = {each.result: each for each in Pass}  # by the array that they compute
 
 
 def gradients(
@@ -29,6 +29,8 @@ def gradients(
     node: "type[PassNode] | None" = None,
 ) -> Variables:
     """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
+    if len(wanted) > 1 and (plain := arrays_if_no_graph((result_gradient,))):
+        result_gradient = result_of(copying.readable(plain[0]), (result_gradient,))
     variables = [*operands]
     variables.insert(which.result, result_gradient)  # Now they are coarse, fine and W.
     arrays, node = arrays_if_no_graph(variables), node or PassNode
@@ -37,7 +39,7 @@ def gradients(
         if index == 2:
             found += BiasGradient(dtypes[index]).apply((result_gradient,))
             continue
-        other = _PASSES[which.operands[index]]
+        other = PASSES[which.operands[index]]
         left, right = other.operands
         inputs = variables[left], variables[right]
         if arrays:

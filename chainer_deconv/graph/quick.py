@@ -1,7 +1,5 @@
 """A graph node that costs little. Applying one of Chainer's takes longer than many layers do."""
 
-import operator
-import types
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +8,13 @@ import chainer
 import numpy as np
 
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import DECLINES
 from chainer_deconv.core.settings import of_chainer
-from chainer_deconv.devices import device_of
+from chainer_deconv.graph import calls
 
-CUPY = chainer.backends.cuda.ndarray
-ARRAYS = np.ndarray, CUPY
+ARRAYS = np.ndarray, calls.CUPY
 
 _Variable, _Node = chainer.Variable, chainer.variable.VariableNode
-_SIMPLE = {bool, int, float, str, tuple, type, type(None), *np.ScalarType}
-_SHAPE_AND_DTYPE = operator.attrgetter("shape", "dtype")
-_MOST_CHECKED = 4096
-_checked: set[Any] = set()  # the calls that have passed their type checks
 
 
 class QuickNode(chainer.FunctionNode):
@@ -42,50 +36,25 @@ def apply(node: chainer.FunctionNode, inputs: Sequence[Any]) -> Any:
     """``FunctionNode.apply`` for Chainer's own nodes, or else NotImplemented."""
     settings = of_chainer()
     if (
-        not type(node).__module__.startswith("chainer.functions.")
-        or node._local_function_hooks
+        node._local_function_hooks
         or is_watched(settings)
         or not isinstance(inputs, (tuple, list))
         or not (arrays := plain_arrays(inputs))
-        or len({*map(type, arrays)}) > 1
+        or not (call := calls.find(node, arrays, settings))
     ):
         return NotImplemented
-    node._input_layouts = (None,) * len(arrays)
-    if settings["type_check"]:
-        _check_types(node, arrays)
+    node._input_layouts, node._call = (None,) * len(arrays), call
     node._input_indexes_to_retain = node._output_indexes_to_retain = None
-    with device_of(arrays[0]).current():
-        outputs = node.forward(arrays)
+    with call.device.current():
+        try:
+            outputs = call.forward and call.forward(node, arrays)
+        except DECLINES:
+            outputs = None
+        outputs = outputs or node.forward(arrays)
     for output in outputs:  # Arithmetic on arrays without axes can give NumPy's scalars.
         if not isinstance(output, ARRAYS) and output is not None:
             raise TypeError(f"forward output must be a tuple of ndarrays.\nFunction: {node.label}")
     return _join_graph(node, inputs, outputs, settings)
-
-
-def _check_types(node: chainer.FunctionNode, arrays: Sequence[Array]) -> None:
-    """Chainer's checks depend only on the node's attributes, and on shapes and dtypes."""
-    attributes = vars(node)
-    kinds, values = tuple(map(type, attributes.values())), list(attributes.values())
-    for i, value in () if _SIMPLE.issuperset(kinds) else enumerate(values):
-        if isinstance(value, ARRAYS):
-            values[i] = value.shape, value.dtype
-        elif kinds[i] not in _SIMPLE and not _is_plain_function(value):
-            return node._check_data_type_forward(arrays)  # type: ignore[no-any-return]
-    key: Any = type(node), kinds, *attributes, *values, *map(_SHAPE_AND_DTYPE, arrays)
-    try:
-        if key in _checked:
-            return
-    except TypeError:  # A tuple holds an array or a slice.
-        key = ()
-    node._check_data_type_forward(arrays)
-    if len(_checked) >= _MOST_CHECKED:
-        _checked.clear()
-    _checked.add(key)
-
-
-def _is_plain_function(value: Any) -> bool:
-    """Any other object may change, or hold much memory."""
-    return type(value) is types.FunctionType and value.__qualname__.isidentifier()
 
 
 def _join_graph(
@@ -96,10 +65,12 @@ def _join_graph(
 ) -> Any:
     """Wrap a node's results, and record it if a graph is being built."""
     needs_gradient = _needs_gradient(inputs)
-    outputs = tuple([_variable(array, needs_gradient) for array in arrays])
+    outputs = tuple([new_variable(array, needs_gradient) for array in arrays])
     node._output_layouts, node._output_count = (None,) * len(outputs), len(outputs)
     if settings["enable_backprop"]:
-        given = [each if isinstance(each, _Variable) else _variable(each, False) for each in inputs]
+        given = [
+            each if isinstance(each, _Variable) else new_variable(each, False) for each in inputs
+        ]
         node.inputs = sources = tuple([variable._node for variable in given])
         node.outputs = tuple([weakref.ref(output._node) for output in outputs])
         node.rank = rank = max([each._rank for each in sources])
@@ -139,7 +110,7 @@ def gradient_of(variable: chainer.Variable) -> Array:
 
 
 def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
-    return _variable(array, _needs_gradient(inputs))
+    return new_variable(array, _needs_gradient(inputs))
 
 
 def _needs_gradient(inputs: Sequence[Any]) -> bool:
@@ -149,7 +120,7 @@ def _needs_gradient(inputs: Sequence[Any]) -> bool:
     return False
 
 
-def _variable(array: Array, requires_grad: bool) -> chainer.Variable:
+def new_variable(array: Array, requires_grad: bool) -> chainer.Variable:
     """``Variable(array)``, sooner. What is not set here has a default in the class."""
     variable, node = object.__new__(_Variable), object.__new__(_Node)
     variable._data, variable._node, variable._grad_valid = [array], node, True

@@ -11,7 +11,7 @@ import chainer
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph import backward, quick
+from chainer_deconv.graph import backward, calls, quick
 from chainer_deconv.patching import (
     activation,
     arithmetic,
@@ -23,7 +23,7 @@ from chainer_deconv.patching import (
     resampling,
     update,
 )
-from chainer_deconv.patching.table import Row
+from chainer_deconv.patching.table import Row, shortcut
 
 Families = str | Iterable[str] | None
 
@@ -110,10 +110,15 @@ def _switch_to(families: set[str]) -> None:
         _patched.pop(family).close()
     for family in families - _patched.keys():
         undo = _patched[family] = contextlib.ExitStack()
-        for kind, methods, replacement in FAMILIES[family]:
+        for kind, methods, replacement, planner in FAMILIES[family]:
             for name in methods:
-                undo.callback(setattr, kind, name, getattr(kind, name))
-                setattr(kind, name, _before(getattr(kind, name), replacement))
+                undo.callback(setattr, kind, name, stock := getattr(kind, name))
+                setattr(kind, name, method := _before(stock, replacement))
+                if planner:
+                    fallback = None if name == "backward" else stock
+                    calls.PLANNERS[method] = functools.partial(shortcut, planner, fallback)
+                    undo.callback(calls.PLANNERS.pop, method)
+        undo.callback(calls.forget)  # Its plans hold kernels and tables.
 
 
 def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Activation functions, as pointwise formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from chainer.functions.activation.elu import ELU
@@ -11,21 +11,21 @@ from chainer.functions.activation.sigmoid import Sigmoid
 from chainer.functions.activation.tanh import Tanh
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.graph.quick import CUPY
+from chainer_deconv.graph.calls import CUPY, Runner
 from chainer_deconv.operators import channel_sum, pointwise
 from chainer_deconv.patching.table import (
-    BACKWARD,
     FORWARD,
     SHORTEST_ROW,
-    Replacement,
     Row,
+    backward_row,
     declining,
-    fused_backward,
+    forward_row,
+    numbers,
     require,
     require_floats,
-    require_large,
     require_rows,
     require_size,
+    unplanned,
 )
 
 # By formula: how many times the usual size it takes for our kernel to win.
@@ -39,42 +39,43 @@ _CHEAP_IN_NUMPY = {
 }
 
 
-def _apply(formula: str, node: Any, option: str | None, *arrays: Array) -> Array:
+def _prepare(formula: str, node: Any, option: str | None, *arrays: Array) -> Callable[..., Any]:
     """The node's `option` must be positive, so that the result has the sign of the input."""
     require_floats(*arrays)
     require_rows(*arrays)
     require_size(x := arrays[0], _CHEAP_IN_NUMPY.get(formula, 1) if x.itemsize > 2 else 1)
     # Chainer rounds it to the array's type.
-    scalar = float(x.dtype.type(getattr(node, option))) if option else 1.0
+    scalar = float(x.dtype.type(*numbers(getattr(node, option)))) if option else 1.0
     require(scalar > 0, f"its {option} is not positive")
-    return pointwise.run(formula, *arrays, scalar=scalar)
+    return pointwise.prepare(formula, arrays, scalar)
 
 
-def _forward(formula: str, option: str | None = None) -> Replacement:
-    def forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
-        if type(inputs[0]) is CUPY:  # It takes CuPy one launch too.
-            require_large(inputs[0])
-        y = _apply(formula, node, option, *inputs)
-        node.retain_outputs((0,))
-        node._use_cudnn = False
-        return (y,)
+def _rows(kind: Any, formula: str, option: str | None = None) -> list[Row]:
+    def plan_forward(node: Any, inputs: Sequence[Array]) -> Runner:
+        apply = _prepare(formula, node, option, *inputs)
 
-    return declining(forward)
+        def forward(node: Any, inputs: Sequence[Array]) -> Any:
+            outputs = apply(inputs)
+            node._output_indexes_to_retain, node._use_cudnn = (0,), False
+            return outputs
+
+        return forward
+
+    def plan_backward(node: Any, arrays: Sequence[Array]) -> Runner:
+        apply = _prepare(f"{formula}_gradient", node, option, arrays[-1], arrays[-2])
+        return lambda node, arrays: apply((arrays[-1], arrays[-2]))
+
+    return [forward_row(kind, FORWARD, plan_forward), backward_row(kind, plan_backward)]
 
 
-def _gradient(formula: str, saved: str, option: str | None = None) -> Replacement:
+def _gradient_row(kind: Any, formula: str, saved: str, option: str | None = None) -> Row:
     """For a node of a gradient penalty's graph, which has `saved` the forward one's output."""
-    return declining(
-        lambda node, inputs: (_apply(formula, node, option, *inputs, getattr(node, saved)),)
-    )
 
+    def plan(node: Any, inputs: Sequence[Array]) -> Runner:
+        apply = _prepare(f"{formula}_gradient", node, option, *inputs, getattr(node, saved))
+        return lambda node, inputs: apply((*inputs, getattr(node, saved)))
 
-def _backward(formula: str, option: str | None = None) -> Replacement:
-    def backward(node: Any, *arrays: Array) -> tuple[Array]:
-        *_, y, gy = arrays
-        return (_apply(formula, node, option, gy, y),)
-
-    return fused_backward(backward)
+    return forward_row(kind, FORWARD, plan)
 
 
 def _slopes(W: Array, x: Array) -> Array:
@@ -92,7 +93,6 @@ def _prelu(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     return (y,)
 
 
-@fused_backward
 def _prelu_backward(node: Any, x: Array, W: Array, gy: Array) -> tuple[Array, Array]:
     require_floats(x, gy)
     gx = pointwise.run("prelu_gradient", gy, x, _slopes(W, x))
@@ -104,18 +104,13 @@ def _prelu_backward(node: Any, x: Array, W: Array, gy: Array) -> tuple[Array, Ar
 
 
 ROWS = [
-    Row(ReLU, FORWARD, _forward("relu")),
-    Row(ReLU, BACKWARD, _backward("relu_gradient")),
-    Row(ReLUGrad2, FORWARD, _gradient("relu_gradient", saved="b")),
-    Row(LeakyReLU, FORWARD, _forward("leaky_relu", "slope")),
-    Row(LeakyReLU, BACKWARD, _backward("leaky_relu_gradient", "slope")),
-    Row(_LeakyReLUGrad, FORWARD, _gradient("leaky_relu_gradient", saved="cond", option="slope")),
-    Row(ELU, FORWARD, _forward("elu", "alpha")),
-    Row(ELU, BACKWARD, _backward("elu_gradient", "alpha")),
-    Row(Sigmoid, FORWARD, _forward("sigmoid")),
-    Row(Sigmoid, BACKWARD, _backward("sigmoid_gradient")),
-    Row(Tanh, FORWARD, _forward("hyperbolic_tangent")),
-    Row(Tanh, BACKWARD, _backward("hyperbolic_tangent_gradient")),
+    *_rows(ReLU, "relu"),
+    *_rows(LeakyReLU, "leaky_relu", "slope"),
+    *_rows(ELU, "elu", "alpha"),
+    *_rows(Sigmoid, "sigmoid"),
+    *_rows(Tanh, "hyperbolic_tangent"),
+    _gradient_row(ReLUGrad2, "relu", saved="b"),
+    _gradient_row(_LeakyReLUGrad, "leaky_relu", saved="cond", option="slope"),
     Row(PReLUFunction, FORWARD, _prelu),
-    Row(PReLUFunction, BACKWARD, _prelu_backward),
+    backward_row(PReLUFunction, unplanned(_prelu_backward)),
 ]

@@ -10,18 +10,20 @@ from chainer.functions.noise.dropout import Dropout, DropoutGrad
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import CPU
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
     ON_CPU,
-    Replacement,
     Row,
     declining,
+    forward_row,
+    quick_row,
     require,
     require_floats,
-    require_large,
     require_long,
     require_rows,
+    require_size,
 )
 
 _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
@@ -29,7 +31,7 @@ _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
 
 def _require_served(*arrays: Array) -> None:
     largest = max(arrays, key=lambda array: array.size)
-    require_large(largest)
+    require_size(largest, 1 if largest.itemsize == 2 else 16)
     require_floats(*arrays)
     require_rows(*arrays)
     for array in arrays:
@@ -38,24 +40,35 @@ def _require_served(*arrays: Array) -> None:
             require_long(largest, largest.shape[-1])
 
 
-def _formula(name: str, retained: tuple[int, ...] | None = None) -> Replacement:
-    def forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
+def _formula(kind: Any, name: str, retained: tuple[int, ...] | None = None) -> Row:
+    def plan(node: Any, inputs: Sequence[Array]) -> Runner:
         _require_served(*inputs)
-        y = pointwise.run(name, *inputs)
-        node.retain_inputs(retained)
-        return (y,)
+        apply = pointwise.prepare(name, inputs)
 
-    return declining(forward)
+        def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+            outputs = apply(inputs)
+            node.retain_inputs(retained)
+            return outputs
+
+        return forward
+
+    return forward_row(kind, ANYWHERE, plan)
 
 
-def _with_constant(name: str) -> Replacement:
-    def forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
-        (x,) = inputs
-        _require_served(x)
+def _with_constant(kind: Any, name: str) -> Row:
+    def plan(node: Any, inputs: Sequence[Array]) -> Runner:
+        _require_served(*inputs)
         require(np.isscalar(node.value), "its constant is not a number")
-        return (pointwise.run(name, x, scalar=float(x.dtype.type(node.value))),)
+        require(node.value != 0, "its constant is a zero, whose sign a plan would not tell")
+        apply = pointwise.prepare(name, inputs, float(inputs[0].dtype.type(node.value)))
+        return lambda node, inputs: apply(inputs)
 
-    return declining(forward)
+    return forward_row(kind, ANYWHERE, plan)
+
+
+def _pass_on(node: Any, arrays: Sequence[Array]) -> Runner:
+    require(all(x.shape == arrays[0].shape for x in node.inputs), "it broadcasts")
+    return lambda node, arrays: [*arrays, *arrays]
 
 
 @declining
@@ -79,14 +92,15 @@ def _mask(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 
 
 ROWS = [
-    Row(basic_math.Add, ANYWHERE, _formula("add")),
-    Row(basic_math.Sub, ANYWHERE, _formula("subtract")),
-    Row(basic_math.Mul, ANYWHERE, _formula("multiply", retained=(0, 1))),
-    Row(basic_math.Div, ANYWHERE, _formula("divide", retained=(0, 1))),
-    Row(basic_math.Neg, ANYWHERE, _formula("negate", retained=())),
-    Row(basic_math.AddConstant, ANYWHERE, _with_constant("add_scalar")),
-    Row(basic_math.SubFromConstant, ANYWHERE, _with_constant("subtract_from_scalar")),
-    Row(basic_math.MulConstant, ANYWHERE, _with_constant("multiply_scalar")),
+    _formula(basic_math.Add, "add"),
+    quick_row(basic_math.Add, _pass_on),
+    _formula(basic_math.Sub, "subtract"),
+    _formula(basic_math.Mul, "multiply", retained=(0, 1)),
+    _formula(basic_math.Div, "divide", retained=(0, 1)),
+    _formula(basic_math.Neg, "negate", retained=()),
+    _with_constant(basic_math.AddConstant, "add_scalar"),
+    _with_constant(basic_math.SubFromConstant, "subtract_from_scalar"),
+    _with_constant(basic_math.MulConstant, "multiply_scalar"),
     Row(basic_math.MultiAdd, ANYWHERE, _add_all),
     Row(Dropout, ON_CPU, _mask),
     Row(DropoutGrad, ANYWHERE, _mask),

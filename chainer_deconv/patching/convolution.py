@@ -1,20 +1,23 @@
 """Run Chainer's own convolutions and deconvolutions, which all end in four classes of node."""
 
+import copy
 import functools
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, cast
 
 from chainer.backends import intel64
 
 from chainer_deconv.core.dtypes import Array, check_dtype
 from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.graph.checks import INPUT_NAMES
-from chainer_deconv.graph.gradients import Variables, gradients
+from chainer_deconv.graph.gradients import PASSES, Variables, gradients
 from chainer_deconv.graph.quick import plain_arrays
 from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
-from chainer_deconv.operators import convolution
-from chainer_deconv.operators.convolution.geometry import Geometry, Pass
-from chainer_deconv.patching.table import FORWARD, Row, decline
+from chainer_deconv.operators import channel_sum, convolution, copying
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass, Role
+from chainer_deconv.patching.table import ANYWHERE, BACKWARD, FORWARD, Row, decline
 
 
 def _forward(node: Any, inputs: Sequence[Array]) -> Any:
@@ -22,18 +25,56 @@ def _forward(node: Any, inputs: Sequence[Array]) -> Any:
         which, geometry = _pass_of(node, inputs, inputs)
     except ArgumentError as reason:
         return decline(node, reason)
-    node._found_pass = which, geometry
-    if which is Pass.DECONVOLUTION:
-        _note_output_size(node, geometry, *inputs[:2])
-    node.retain_inputs((0, 1))
+    vars(node).update(_noted(node, which, geometry, inputs))
     return (convolution.run(which, geometry, inputs[0].dtype, *inputs),)
+
+
+def _plan_forward(node: Any, inputs: Sequence[Array]) -> Runner | None:
+    which, geometry = _pass_of(node, inputs, inputs)
+    if not _has_work(geometry):
+        return None
+    call = convolution.prepare(which, geometry, inputs[0].dtype, inputs)
+    noted = _noted(node, which, geometry, inputs)
+
+    def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+        outputs = call(inputs, convolution.NO_SLOPE)
+        vars(node).update(noted)
+        return outputs
+
+    return forward
+
+
+def _plan_backward(node: Any, arrays: Sequence[Array]) -> Runner | None:
+    """The rule of gradients.py, on x, W and gy."""
+    which, geometry = _pass_of(node, node.inputs, arrays)
+    roles = (*which.operands, which.result)
+    if not _has_work(geometry) or [each.shape for each in arrays] != [*map(geometry.shape, roles)]:
+        return None
+    steps: list[Any] = []
+    pick: itemgetter[Any]
+    for role, x in zip(roles, node.inputs, strict=False):
+        if role is which.result:  # Its input is the bias.
+            call, pick = channel_sum.prepare(arrays[2], x.dtype), itemgetter(slice(2, 3))
+        else:
+            pick = itemgetter(*map(roles.index, PASSES[role].operands))
+            call = convolution.prepare(PASSES[role], geometry, x.dtype, pick(arrays))
+        steps.append((call if x.requires_grad else None, pick))
+
+    def backward(node: Any, arrays: Sequence[Array]) -> Sequence[Array]:
+        arrays = *arrays[:2], copying.readable(arrays[2])
+        return [call and call(pick(arrays), convolution.NO_SLOPE)[0] for call, pick in steps]
+
+    return backward
+
+
+def _has_work(geometry: Geometry) -> bool:
+    return all(0 not in geometry.shape(role) for role in Role)
 
 
 def _backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
     operands = node.get_retained_inputs()[:2]
     try:
-        found = vars(node).get("_found_pass")
-        which, geometry = found or _pass_of(node, node.inputs, (*operands, *grad_outputs))
+        which, geometry = _pass_of(node, node.inputs, (*operands, *grad_outputs))
     except ArgumentError as reason:
         return decline(node, reason)
     dtypes = [each.dtype for each in node.inputs]
@@ -65,18 +106,23 @@ def _computes_for_itself(kind: type) -> bool:
     return any(name.startswith("_forward") for each in own for name in vars(each))
 
 
-def _note_output_size(node: Any, geometry: Geometry, x: Array, W: Array) -> None:
-    """Exporters read these attributes, and so does Chainer's backward pass after ``unpatch``."""
-    if isinstance(node, STOCK_2D):
-        node.outh, node.outw = geometry.fine_size
-        node._set_cover_all(x.shape, W.shape)
-    else:
-        node.outs = geometry.fine_size
-        node._set_cover_all(x, W)
+def _noted(node: Any, which: Pass, geometry: Geometry, inputs: Sequence[Array]) -> dict[str, Any]:
+    """What a forward pass sets. Exporters read it, and so does Chainer after ``unpatch``."""
+    noted: dict[str, Any] = {"_input_indexes_to_retain": (0, 1)}
+    if which is Pass.DECONVOLUTION:
+        twin, (x, W) = copy.copy(node), inputs[:2]
+        if isinstance(node, STOCK_2D):
+            noted["outh"], noted["outw"] = twin.outh, twin.outw = geometry.fine_size
+            twin._set_cover_all(x.shape, W.shape)
+        else:
+            noted["outs"] = twin.outs = geometry.fine_size
+            twin._set_cover_all(x, W)
+        noted["cover_all"] = twin.cover_all
+    return noted
 
 
 ROWS = [
-    *(Row(kind, FORWARD, _forward) for kind in STOCK_2D),
-    *(Row(kind, ("forward",), _forward) for kind in STOCK_ND),
-    *(Row(kind, ("backward",), _backward) for kind in (*STOCK_2D, *STOCK_ND)),
+    *(Row(kind, FORWARD, _forward, _plan_forward) for kind in STOCK_2D),
+    *(Row(kind, ANYWHERE, _forward, _plan_forward) for kind in STOCK_ND),
+    *(Row(kind, BACKWARD, _backward, _plan_backward) for kind in (*STOCK_2D, *STOCK_ND)),
 ]

@@ -1,5 +1,6 @@
 """Layers that only move elements."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,14 +16,17 @@ from chainer.functions.array.space2depth import Space2Depth
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.quick import CUPY
-from chainer_deconv.operators import resampling
+from chainer_deconv.graph.calls import CUPY, Runner
+from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.copying import assign
 from chainer_deconv.operators.resampling.taps import Borders
 from chainer_deconv.patching.table import (
     ANYWHERE,
+    TOO_SMALL,
     Row,
     declining,
+    forward_row,
+    quick_row,
     require,
     require_floats,
     require_large,
@@ -30,6 +34,8 @@ from chainer_deconv.patching.table import (
     require_rows,
     require_size,
 )
+
+_FEW_LAUNCHES = 4  # take no longer than CuPy's concatenation
 
 # By mode: where a leading border of some width comes from, in the padded array.
 _BORDERS: dict[str, Callable[[int], slice]] = {
@@ -54,12 +60,9 @@ def _cast(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     return (y,)
 
 
-@declining
-def _concat(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
-    first = inputs[0]
-    # For many arrays, CuPy sends their addresses to the GPU, which a graph cannot capture.
-    if device_of(first).plans_in_use is None:
-        require_large(first, 32, sum(x.size for x in inputs) // len(inputs))
+def _concat(node: Any, inputs: Sequence[Array]) -> Runner:
+    first, size = inputs[0], sum(x.size for x in inputs) // len(inputs)
+    require_size(first, 1 if first.itemsize == 2 else 32, size)
     require_floats(*inputs)
     require_rows(*inputs)
     require(-first.ndim <= node.axis < first.ndim, "its axis is out of range")
@@ -69,21 +72,44 @@ def _concat(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
         found = x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]
         require(found == (first.dtype, first.ndim, before, after), "its arrays do not fit")
         require_long(x, math.prod(x.shape[axis:]))
-    y, start = _empty(first, (*before, sum(x.shape[axis] for x in inputs), *after)), 0
-    for x in inputs:
-        assign(y[(slice(None),) * axis + (slice(start, start := start + x.shape[axis]),)], x)
-    return (y,)
+    device, shape = device_of(first), (*before, sum(x.shape[axis] for x in inputs), *after)
+    steps = [
+        (copying.prepare(x, x.size), part)
+        for x, part in zip(inputs, _parts(inputs, axis), strict=True)
+    ]
+    allocate = device.allocator(shape, first.dtype)
+    is_worth = len(inputs) <= _FEW_LAUNCHES or size >= device.small_size
+
+    def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+        # For many arrays, CuPy sends their addresses to the GPU, which a graph cannot capture.
+        require(is_worth or device.plans_in_use is not None, TOO_SMALL)
+        y = allocate()
+        for x, (copy, part) in zip(inputs, steps, strict=True):
+            copy((x, y[part]), ())
+        return (y,)
+
+    return forward
 
 
-def _gathered(x: Array, lines: list[Borders]) -> Array:
+def _split(node: Any, arrays: Sequence[Array]) -> Runner:
+    parts = _parts(node.inputs, node.axis % arrays[0].ndim)
+    return lambda node, arrays: [arrays[0][part] for part in parts]
+
+
+def _parts(inputs: Sequence[Any], axis: int) -> list[tuple[slice, ...]]:
+    edges = itertools.accumulate([x.shape[axis] for x in inputs], initial=0)
+    return [(*[slice(None)] * axis, slice(*pair)) for pair in itertools.pairwise(edges)]
+
+
+def _gathering(x: Array, lines: list[Borders]) -> Runner:
     """In one launch. The leading axes that are not padded count as channels."""
     kept = next((i for i, line in enumerate(lines) if line.outsize > line.size), x.ndim - 1)
-    y = resampling.weighted_sums(x.reshape(1, -1, *x.shape[kept:]), tuple(lines[kept:]))
-    return y.reshape([line.outsize for line in lines])
+    as_map, shape = (1, -1, *x.shape[kept:]), tuple(line.outsize for line in lines)
+    gather = resampling.prepare_sums(x.reshape(as_map), tuple(lines[kept:]))
+    return lambda node, inputs: (gather((inputs[0].reshape(as_map),), ())[0].reshape(shape),)
 
 
-@declining
-def _pad(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
+def _pad(node: Any, inputs: Sequence[Array]) -> Runner:
     (x,), mode, widths = inputs, node.mode, np.asarray(node.pad_width)
     require_size(x, 1 if x.itemsize == 2 else 16)
     require_floats(x)
@@ -99,15 +125,27 @@ def _pad(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     require(min([min(pair) for pair, _ in pairs]) >= 0, "a width is negative")
     require(is_constant or all(max(pair) < n for pair, n in pairs), "it is wider than the array")
     if type(x) is CUPY and not value:
-        return (_gathered(x, [Borders(n, pair[0], pair[1], mode) for pair, n in pairs]),)
-    y = _empty(x, tuple(sum(pair) + n for pair, n in pairs))
-    assign(y[tuple(slice(pair[0], pair[0] + n) for pair, n in pairs)], x)
-    for axis, (pair, _) in enumerate(pairs):
-        along = y.swapaxes(0, axis)
-        for side, width in zip((along, along[::-1]), pair, strict=True):
-            if width:
-                side[:width] = value if is_constant else side[_BORDERS[mode](width)]
-    return (y,)
+        return _gathering(x, [Borders(n, pair[0], pair[1], mode) for pair, n in pairs])
+    allocate = device_of(x).allocator(tuple(sum(pair) + n for pair, n in pairs), x.dtype)
+    copy, inside = (
+        copying.prepare(x, x.size),
+        tuple(slice(pair[0], pair[0] + n) for pair, n in pairs),
+    )
+
+    def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
+        copy((inputs[0], (y := allocate())[inside]), ())
+        for axis, (pair, _) in enumerate(pairs):
+            along = y.swapaxes(0, axis)
+            for side, width in zip((along, along[::-1]), pair, strict=True):
+                if width:
+                    side[:width] = (
+                        node.keywords.get("constant_values", 0)
+                        if is_constant
+                        else side[_BORDERS[mode](width)]
+                    )
+        return (y,)
+
+    return forward
 
 
 @declining
@@ -158,8 +196,9 @@ def _space_to_depth(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 
 ROWS = [
     Row(Cast, ANYWHERE, _cast),
-    Row(Concat, ANYWHERE, _concat),
-    Row(Pad, ANYWHERE, _pad),
+    forward_row(Concat, ANYWHERE, _concat),
+    quick_row(Concat, _split),
+    forward_row(Pad, ANYWHERE, _pad),
     Row(GetItemGrad, ANYWHERE, _crop_gradient),
     Row(Depth2Space, ANYWHERE, _depth_to_space),
     Row(Space2Depth, ANYWHERE, _space_to_depth),

@@ -16,13 +16,13 @@ from chainer_deconv.operators.convolution.cpu.gemm import FEW_PIXELS
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 from chainer_deconv.patching.table import (
     ANYWHERE,
-    BACKWARD,
     Row,
+    backward_row,
     declining,
-    fused_backward,
     require,
     require_floats,
     require_size,
+    unplanned,
 )
 
 
@@ -49,7 +49,6 @@ def _forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     return (y,)
 
 
-@fused_backward
 def _backward(node: Any, x: Array, W: Array, gy: Array) -> list[Array]:
     geometry, wanted = _geometry(x, W), [each.requires_grad for each in node.inputs]
     return [
@@ -59,4 +58,4 @@ def _backward(node: Any, x: Array, W: Array, gy: Array) -> list[Array]:
     ]
 
 
-ROWS = [Row(LinearFunction, ANYWHERE, _forward), Row(LinearFunction, BACKWARD, _backward)]
+ROWS = [Row(LinearFunction, ANYWHERE, _forward), backward_row(LinearFunction, unplanned(_backward))]

@@ -16,17 +16,17 @@ from chainer_deconv.devices import device_of
 from chainer_deconv.operators import channel_sum, pointwise, softmax
 from chainer_deconv.patching.table import (
     ANYWHERE,
-    BACKWARD,
     FORWARD,
     SHORTEST_ROW,
     Row,
+    backward_row,
     declining,
-    fused_backward,
     require,
     require_floats,
     require_long,
     require_rows,
     require_size,
+    unplanned,
 )
 
 Arrays = Sequence[Array]
@@ -50,7 +50,6 @@ def _softmax(node: Any, inputs: Arrays) -> Arrays:
     return (y.reshape(x.shape),)
 
 
-@fused_backward
 def _softmax_backward(node: Any, y: Array, gy: Array) -> Arrays:
     return (softmax.gradient(_as_map(y, node.axis), _as_map(gy, node.axis)).reshape(y.shape),)
 
@@ -124,7 +123,6 @@ def _absolute_error(node: Any, inputs: Arrays) -> Arrays:
     return (_mean("absolute", node.diff),)
 
 
-@fused_backward
 def _absolute_error_backward(node: Any, gy: Array) -> Arrays:
     _require_pair(node.diff, node.diff)
     gradient = pointwise.run("absolute_gradient", gy, node.diff, scalar=1 / node.diff.size)
@@ -139,7 +137,6 @@ def _squared_error(node: Any, inputs: Arrays) -> Arrays:
     return (loss,)
 
 
-@fused_backward
 def _squared_error_backward(node: Any, first: Array, second: Array, gy: Array) -> Arrays:
     _require_pair(first, second)
     gradient = pointwise.run("squared_error_gradient", gy, first, second, scalar=2 / first.size)
@@ -150,11 +147,11 @@ _CrossEntropyGradient = softmax_cross_entropy._SoftmaxCrossEntropyGrad_NoDoubleB
 
 ROWS = [
     Row(Softmax, ANYWHERE, _softmax),
-    Row(Softmax, BACKWARD, _softmax_backward),
+    backward_row(Softmax, unplanned(_softmax_backward)),
     Row(softmax_cross_entropy.SoftmaxCrossEntropy, FORWARD, _cross_entropy),
     Row(_CrossEntropyGradient, ANYWHERE, _cross_entropy_gradient),
     Row(MeanAbsoluteError, FORWARD, _absolute_error),
-    Row(MeanAbsoluteError, BACKWARD, _absolute_error_backward),
+    backward_row(MeanAbsoluteError, unplanned(_absolute_error_backward)),
     Row(MeanSquaredError, ANYWHERE, _squared_error),
-    Row(MeanSquaredError, BACKWARD, _squared_error_backward),
+    backward_row(MeanSquaredError, unplanned(_squared_error_backward)),
 ]

@@ -19,19 +19,21 @@ from chainer.functions.normalization.layer_normalization import LayerNormalizati
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import normalization, pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
-    BACKWARD,
     SHORTEST_ROW,
     Row,
+    backward_row,
     declining,
-    fused_backward,
+    forward_row,
     numbers,
     require,
     require_floats,
     require_long,
     require_size,
+    unplanned,
 )
 
 Arrays = Sequence[Array]
@@ -57,8 +59,8 @@ def _axes(x: Shape, gamma: Shape, given: Shape | None) -> Axes:
     return Axes(axis, kept, expander, (math.prod(x[:first]), math.prod(gamma), math.prod(x[stop:])))
 
 
-def _as_map(x: Array, axis: Any, *of_channels: Array) -> tuple[Axes, Array, Arrays]:
-    """With x as (samples, channels, pixels), and the others flat."""
+def _as_map(x: Array, axis: Any, *of_channels: Array) -> tuple[Axes, Array]:
+    """With x as (samples, channels, pixels)."""
     require_floats(x, *of_channels)
     shape = of_channels[0].shape
     axes = _axes(x.shape, shape, None if axis is None else tuple(axis))
@@ -69,92 +71,125 @@ def _as_map(x: Array, axis: Any, *of_channels: Array) -> tuple[Axes, Array, Arra
     require(axes.as_map[2] > 1 or is_small, "each channel has one pixel")
     if len(shape) != 1:
         require(all(each.flags.c_contiguous for each in of_channels), "a parameter is strided")
-        of_channels = tuple([each.reshape(-1) for each in of_channels])
-    return axes, x.reshape(axes.as_map), of_channels
+    return axes, x.reshape(axes.as_map)
 
 
 def _like(gamma: Array, flat: Arrays) -> Arrays:
     return flat if gamma.ndim == 1 else [each.reshape(gamma.shape) for each in flat]
 
 
-@declining
-def _batch(node: Any, inputs: Arrays) -> Arrays:
+def _flat(of_channels: Arrays) -> Arrays:
+    return of_channels if of_channels[0].ndim == 1 else [each.reshape(-1) for each in of_channels]
+
+
+def _batch(node: Any, inputs: Arrays) -> Runner:
     require(node._impl_selector is _impl_selector, "it gathers its statistics in its own way")
     require(not any(node._input_layouts), "its layout is not channels-first")
-    x, gamma, beta = inputs
-    averages = () if node.running_mean is None else (node.running_mean, node.running_var)
-    axes, as_map, (scales, shifts, *flat) = _as_map(x, node.axis, gamma, beta, *averages)
+    (x, gamma, beta), has_averages = inputs, node.running_mean is not None
+    averages = (node.running_mean, node.running_var) if has_averages else ()
+    axes, as_map = _as_map(x, node.axis, gamma, beta, *averages)
     require(x.size > gamma.size, "Chainer warns of a batch of one element")
-    (eps, decay), dtype = numbers(node.eps, node.decay), np.promote_types(x.dtype, gamma.dtype)
-    y, *found = normalization.normalize(as_map, scales, shifts, eps, dtype, 0, flat or None, decay)
-    node.mean, node.var, node.inv_std = _like(gamma, found)
-    node.axis, node.key_axis, node.expander, _ = axes
-    node._impl, node._output_layouts = GeneralBatchNormalizationImpl(), (None,)
-    node.retain_inputs((0, 1))
-    return (y.reshape(x.shape),)
+    scalars, dtype = numbers(node.eps, node.decay), np.promote_types(x.dtype, gamma.dtype)
+    normalize, impl = (
+        normalization.normalizer(as_map, gamma, dtype),
+        GeneralBatchNormalizationImpl(),
+    )
+
+    def forward(node: Any, inputs: Arrays) -> Arrays:
+        x, gamma, beta = inputs
+        averages = _flat((node.running_mean, node.running_var)) if has_averages else (None, None)
+        y, *found = normalize((x.reshape(axes.as_map), *_flat((gamma, beta)), *averages), scalars)
+        node.mean, node.var, node.inv_std = _like(gamma, found)
+        node.axis, node.key_axis, node.expander, _ = axes
+        node._impl, node._input_indexes_to_retain = impl, (0, 1)
+        node._output_layouts = (None,)
+        return (y.reshape(x.shape),)
+
+    return forward
 
 
-def _batch_gradients(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
+def _gradients(node: Any, axis: Any, x: Array, gamma: Array, gy: Array, groups: int = 0) -> Runner:
+    axes, as_map = _as_map(x, axis, gamma, *(() if groups else (node.mean, node.inv_std)))
+    require(gy.shape == x.shape, "its gradient does not fit x")
+    differentiate = normalization.differentiator(as_map, gamma, groups)
+
+    def backward(node: Any, arrays: Arrays) -> Arrays:
+        x, gamma, gy = arrays
+        maps = x.reshape(axes.as_map), gy.reshape(axes.as_map)
+        gx, *sums = differentiate((*maps, *_flat((gamma, node.mean, node.inv_std))), ())
+        return gx.reshape(x.shape), *_like(gamma, sums)
+
+    return backward
+
+
+def _batch_gradients(node: Any, arrays: Arrays) -> Runner:
     require(type(node._impl) is GeneralBatchNormalizationImpl, "it sums in its own way")
-    _, as_map, flat = _as_map(x, node.axis, gamma, node.mean, node.inv_std)
-    gx, *sums = normalization.gradients(as_map, gy.reshape(as_map.shape), *flat)
-    return gx.reshape(x.shape), *_like(gamma, sums)
+    return _gradients(node, node.axis, *arrays)
 
 
 @declining
 def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
     """In a gradient penalty's graph."""
     require(not any(node._input_layouts), "its layout is not channels-first")
-    gradients = _batch_gradients(node, *inputs)
+    gradients = _batch_gradients(node, inputs)(node, inputs)
     node.retain_inputs((0, 1, 2))
     node.retain_outputs((0, 1))
     node._output_layouts = (None,) * 3
     return gradients
 
 
-@declining
-def _fixed(node: Any, inputs: Arrays) -> Arrays:
-    require_size(x := inputs[0], 1 / 4)
-    axes, as_map, (gamma, beta, mean, variance) = _as_map(x, node.axis, *inputs[1:])
-    y = normalization.normalize_by(as_map, gamma, beta, mean, variance, *numbers(node.eps))
-    node.retain_inputs((0, 1, 3, 4))
-    node.axis, node.key_axis, node.expander, _ = axes
-    return (y.reshape(x.shape),)
+def _fixed(node: Any, inputs: Arrays) -> Runner:
+    require_size(inputs[0], 1 / 4)
+    axes, as_map = _as_map(inputs[0], node.axis, *inputs[1:])
+    normalize, eps = normalization.fixed_normalizer(as_map, inputs[1]), numbers(node.eps)
+
+    def forward(node: Any, inputs: Arrays) -> Arrays:
+        (y,) = normalize((inputs[0].reshape(axes.as_map), *_flat(inputs[1:])), eps)
+        node.retain_inputs((0, 1, 3, 4))
+        node.axis, node.key_axis, node.expander, _ = axes
+        return (y.reshape(inputs[0].shape),)
+
+    return forward
 
 
-@fused_backward
 def _fixed_backward(node: Any, x: Array, *others: Array) -> Arrays:
     require_size(x, 1 / 64)
-    _, as_map, (gamma, mean, variance) = _as_map(x, node.axis, *others[:3])
+    as_map, (gamma, mean, variance) = _as_map(x, node.axis, *others[:3])[1], _flat(others[:3])
     inv_var, gy = 1 / (variance + numbers(node.eps)[0]), others[3].reshape(as_map.shape)
-    inv_std = inv_var**0.5
-    gx, ggamma, gbeta = normalization.gradients(as_map, gy, gamma, mean, inv_std, is_fixed=True)
+    inv_std, differentiate = (
+        inv_var**0.5,
+        normalization.differentiator(as_map, gamma, is_fixed=True),
+    )
+    gx, ggamma, gbeta = differentiate((as_map, gy, gamma, mean, inv_std), ())
     flat = ggamma, gbeta, -gamma * inv_std * gbeta, -0.5 * inv_var * gamma * ggamma
     return gx.reshape(x.shape), *_like(others[0], flat)
 
 
-def _grouped(node: Any, x: Array, *of_channels: Array) -> Array:
+def _group_axis(node: Any, x: Array) -> Shape:
     fits = x.ndim > 1 and node.groups > 0 and x.shape[1] % node.groups == 0
     require(fits, "its groups do not fit x")
-    return _as_map(x, (0, *range(2, x.ndim)), *of_channels)[1]
+    return 0, *range(2, x.ndim)
 
 
-@declining
-def _group(node: Any, inputs: Arrays) -> Arrays:
+def _group(node: Any, inputs: Arrays) -> Runner:
     x, gamma, beta = inputs
-    as_map, dtype = _grouped(node, *inputs), np.promote_types(x.dtype, gamma.dtype)
-    found = normalization.normalize(as_map, gamma, beta, numbers(node.eps)[0], dtype, node.groups)
-    y, node.mean, _, node.inv_std = found
-    node.retain_inputs((0, 1))
-    return (y.reshape(x.shape),)
+    axes, as_map = _as_map(x, _group_axis(node, x), gamma, beta)
+    dtype, scalars = np.promote_types(x.dtype, gamma.dtype), numbers(node.eps, 0)
+    normalize = normalization.normalizer(as_map, gamma, dtype, node.groups)
+
+    def forward(node: Any, inputs: Arrays) -> Arrays:
+        x, gamma, beta = inputs
+        found = normalize((x.reshape(axes.as_map), gamma, beta, None, None), scalars)
+        y, node.mean, _, node.inv_std = found
+        node.retain_inputs((0, 1))
+        return (y.reshape(x.shape),)
+
+    return forward
 
 
-@fused_backward
-def _group_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
-    as_map = _grouped(node, x, gamma)
-    arguments = gy.reshape(as_map.shape), gamma, node.mean, node.inv_std, node.groups
-    gx, ggamma, gbeta = normalization.gradients(as_map, *arguments)
-    return gx.reshape(x.shape), ggamma, gbeta
+def _group_gradients(node: Any, arrays: Arrays) -> Runner:
+    x, gamma, gy = arrays
+    return _gradients(node, _group_axis(node, x), x, gamma, gy, node.groups)
 
 
 def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
@@ -164,7 +199,8 @@ def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
     require(x.ndim == 2, "it is not a matrix")
     require_long(x, x.shape[1], 4 * SHORTEST_ROW)
     one = device_of(x).xp.ones(1, dtype := sum_dtype(x.dtype))
-    return [*normalization.normalize(x[:, None], one, one * 0, numbers(node.eps)[0], dtype, 1), one]
+    normalize = normalization.normalizer(x[:, None], one, dtype, 1)
+    return [*normalize((x[:, None], one, one * 0, None, None), numbers(node.eps, 0)), one]
 
 
 @declining
@@ -176,24 +212,24 @@ def _layer(node: Any, inputs: Arrays) -> Arrays:
     return (y,)
 
 
-@fused_backward
 def _layer_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
     require(gamma.shape == x.shape[1:], "a parameter does not fit x")
     standard, mean, _, inv_std, one = _standardize(node, x, gamma, gy)
     scaled = pointwise.run("multiply", gy, gamma)[:, None]
-    gx = normalization.gradients(x[:, None], scaled, one, mean, inv_std, 1)[0]
+    differentiate = normalization.differentiator(x[:, None], one, 1)
+    gx = differentiate((x[:, None], scaled, one, mean, inv_std), ())[0]
     terms = pointwise.run("multiply", gy, standard[:, 0], dtype=one.dtype), gy
     return gx[:, 0], *(each.sum(0, one.dtype).astype(gamma.dtype, copy=False) for each in terms)
 
 
 ROWS = [
-    Row(BatchNormalization, ANYWHERE, _batch),
-    Row(BatchNormalization, BACKWARD, fused_backward(_batch_gradients)),
+    forward_row(BatchNormalization, ANYWHERE, _batch),
+    backward_row(BatchNormalization, _batch_gradients),
     Row(BatchNormalizationGrad, ANYWHERE, _batch_gradient_node),
-    Row(FixedBatchNormalization, ANYWHERE, _fixed),
-    Row(FixedBatchNormalization, BACKWARD, _fixed_backward),
-    Row(GroupNormalization, ANYWHERE, _group),
-    Row(GroupNormalization, BACKWARD, _group_backward),
+    forward_row(FixedBatchNormalization, ANYWHERE, _fixed),
+    backward_row(FixedBatchNormalization, unplanned(_fixed_backward)),
+    forward_row(GroupNormalization, ANYWHERE, _group),
+    backward_row(GroupNormalization, _group_gradients),
     Row(LayerNormalization, ANYWHERE, _layer),
-    Row(LayerNormalization, BACKWARD, _layer_backward),
+    backward_row(LayerNormalization, unplanned(_layer_backward)),
 ]

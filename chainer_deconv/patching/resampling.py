@@ -19,13 +19,15 @@ from chainer_deconv.core.arguments import per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import resampling
-from chainer_deconv.operators.resampling.taps import Interpolation, Windows
+from chainer_deconv.operators.resampling.taps import Interpolation, Line, Windows
 from chainer_deconv.patching.table import (
     ANYWHERE,
     FORWARD,
     Row,
     declining,
+    forward_row,
     require,
     require_floats,
     require_long,
@@ -106,28 +108,40 @@ def _max_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
     return (resampling.at_taps(gy, _indices(node.func, gy), lines, transposed=True),)
 
 
+def _sums(x: Array, lines: tuple[Line, ...], transposed: bool = False, **noted: Any) -> Runner:
+    """It also sets the `noted` attributes of the node."""
+    call = resampling.prepare_sums(x, lines, transposed)
+
+    def forward(node: Any, inputs: Arrays) -> Arrays:
+        outputs = call(inputs, ())
+        vars(node).update(noted)
+        return outputs
+
+    return forward
+
+
 def _mean(node: Any) -> str:
     return "inner mean" if getattr(node, "pad_value", 0) is None else "mean"
 
 
-@declining
-def _average_pooling(node: Any, inputs: Arrays) -> Arrays:
+def _average_pooling(node: Any, inputs: Arrays) -> Runner:
     x = _input(inputs)
     require(_mean(node) == "mean" or type(x) is np.ndarray, "it leaves out the padding")
-    y = resampling.weighted_sums(x, _windows(node, x.shape[2:], _mean(node)))
-    node._in_shape, node._in_dtype = x.shape, x.dtype
+    lines, noted = (
+        _windows(node, x.shape[2:], _mean(node)),
+        {"_in_shape": x.shape, "_in_dtype": x.dtype},
+    )
     if isinstance(node, AveragePoolingND):  # Chainer's backward pass needs this.
         is_inner = node.pad_value is None
-        node.width = node._get_pooling_width(np, x.shape[2:], x.dtype) if is_inner else None
-    return (y,)
+        noted["width"] = node._get_pooling_width(np, x.shape[2:], x.dtype) if is_inner else None
+    return _sums(x, lines, False, **noted)
 
 
-@declining
-def _average_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
+def _average_pooling_gradient(node: Any, inputs: Arrays) -> Runner:
     pooling = getattr(node, "func", node)
     gy = _input(inputs)
     lines = _windows(pooling, pooling._in_shape[2:], _mean(pooling))
-    return (resampling.weighted_sums(gy, lines, transposed=True),)
+    return _sums(gy, lines, transposed=True)
 
 
 def _require_tiles(node: Any, x: Array) -> None:
@@ -136,30 +150,25 @@ def _require_tiles(node: Any, x: Array) -> None:
     require(node.ph == node.pw == 0, "it is padded")
 
 
-@declining
-def _unpooling_2d(node: Any, inputs: Arrays) -> Arrays:
+def _unpooling_2d(node: Any, inputs: Arrays) -> Runner:
     _require_tiles(node, x := _input(inputs))
     lines = _unpooling_windows(node, x, (node.outh, node.outw))
-    y = resampling.weighted_sums(x, lines, transposed=True)
-    node.outh, node.outw = y.shape[2:]
-    return (y,)
+    return _sums(x, lines, True, outh=lines[0].size, outw=lines[1].size)
 
 
-@declining
-def _unpooling_nd(node: Any, inputs: Arrays) -> Arrays:
+def _unpooling_nd(node: Any, inputs: Arrays) -> Runner:
     x = _input(inputs)
-    y = resampling.weighted_sums(x, _unpooling_windows(node, x, node.outs), transposed=True)
-    node.outs = y.shape[2:]
-    node.retain_inputs(())
-    return (y,)
+    lines = _unpooling_windows(node, x, node.outs)
+    return _sums(
+        x, lines, True, outs=tuple(line.size for line in lines), _input_indexes_to_retain=()
+    )
 
 
-@declining
-def _unpooling_gradient(node: Any, inputs: Arrays) -> Arrays:
+def _unpooling_gradient(node: Any, inputs: Arrays) -> Runner:
     gy = _input(inputs)
     if isinstance(node, Unpooling2DGrad):
         _require_tiles(node, gy)
-    return (resampling.weighted_sums(gy, _windows(node, gy.shape[2:], "one")),)
+    return _sums(gy, _windows(node, gy.shape[2:], "one"))
 
 
 @declining
@@ -186,31 +195,29 @@ def _interpolations(node: Any, shape: Shape) -> tuple[Interpolation, ...]:
     return tuple(Interpolation(*pair, *options) for pair in zip(shape[2:], outsize, strict=True))
 
 
-@declining
-def _resize(node: Any, inputs: Arrays) -> Arrays:
+def _resize(node: Any, inputs: Arrays) -> Runner:
     x = _input(inputs)
-    return (resampling.weighted_sums(x, _interpolations(node, x.shape)),)
+    return _sums(x, _interpolations(node, x.shape))
 
 
-@declining
-def _resize_gradient(node: Any, inputs: Arrays) -> Arrays:
+def _resize_gradient(node: Any, inputs: Arrays) -> Runner:
     lines = _interpolations(node, node.input_shape)
-    return (resampling.weighted_sums(_input(inputs), lines, transposed=True),)
+    return _sums(_input(inputs), lines, transposed=True)
 
 
 ROWS = [
     Row(MaxPoolingND, FORWARD, _max_pooling),
     Row(MaxPoolingNDGrad, FORWARD, _max_pooling_gradient),
-    Row(AveragePooling2D, FORWARD, _average_pooling),
-    Row(AveragePooling2DGrad, FORWARD, _average_pooling_gradient),
-    Row(AveragePoolingND, FORWARD, _average_pooling),
-    Row(AveragePoolingNDGrad, FORWARD, _average_pooling_gradient),
-    Row(Unpooling2D, ANYWHERE, _unpooling_2d),
-    Row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
-    Row(UnpoolingND, ANYWHERE, _unpooling_nd),
-    Row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
+    forward_row(AveragePooling2D, FORWARD, _average_pooling),
+    forward_row(AveragePooling2DGrad, FORWARD, _average_pooling_gradient),
+    forward_row(AveragePoolingND, FORWARD, _average_pooling),
+    forward_row(AveragePoolingNDGrad, FORWARD, _average_pooling_gradient),
+    forward_row(Unpooling2D, ANYWHERE, _unpooling_2d),
+    forward_row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
+    forward_row(UnpoolingND, ANYWHERE, _unpooling_nd),
+    forward_row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
     Row(Upsampling2D, FORWARD, _upsampling),
     Row(Upsampling2DGrad, FORWARD, _upsampling_gradient),
-    Row(ResizeImages, ANYWHERE, _resize),
-    Row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
+    forward_row(ResizeImages, ANYWHERE, _resize),
+    forward_row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
 ]

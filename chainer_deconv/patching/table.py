@@ -11,10 +11,11 @@ import numpy as np
 from chainer.backends import intel64
 
 from chainer_deconv.core.dtypes import Array
-from chainer_deconv.core.errors import ArgumentError, Refusal
+from chainer_deconv.core.errors import DECLINES, Declined
 from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.graph.calls import CUPY, Planner, Runner
 from chainer_deconv.graph.gradients import Variables
-from chainer_deconv.graph.quick import CUPY, arrays_if_no_graph, result_of
+from chainer_deconv.graph.quick import arrays_if_no_graph, result_of
 
 FORWARD = "forward_cpu", "forward_gpu"
 ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
@@ -33,10 +34,8 @@ class Row(NamedTuple):
     methods: tuple[str, ...]
     # It takes the method's arguments. NotImplemented passes the call on to Chainer's method.
     replacement: Replacement
-
-
-class Declined(Exception):
-    """Raised within `declining`, before the node has been changed."""
+    # For the quick paths, which then pass over the replacement. It may give None, to run that.
+    planner: Callable[[Any, Sequence[Array]], Runner | None] | None = None
 
 
 def decline(node: Any, reason: object) -> Any:
@@ -46,19 +45,22 @@ def decline(node: Any, reason: object) -> Any:
 
 
 def declining(compute: Replacement) -> Replacement:
-    """Decline on Declined, and also if the back end that is forced has no kernel for the layer."""
-
     def replacement(node: Any, *arguments: Any) -> Any:
         try:
             return compute(node, *arguments)
-        except (Declined, ArgumentError, Refusal) as reason:
+        except DECLINES as reason:
             return decline(node, reason)
 
     return replacement
 
 
-def fused_backward(compute: Callable[..., Sequence[Array]]) -> Replacement:
-    """It takes the node, and arrays: its retained inputs, its retained outputs and the gradient.
+def forward_row(kind: Any, methods: tuple[str, ...], planner: Planner) -> Row:
+    replacement = declining(lambda node, inputs: tuple(planner(node, inputs)(node, inputs)))
+    return Row(kind, methods, replacement, planner)
+
+
+def backward_row(kind: Any, planner: Planner) -> Row:
+    """Its arrays are the retained inputs, the retained outputs and the gradient.
 
     It makes no nodes, so Chainer's composed backward pass runs wherever someone would see them.
     """
@@ -68,10 +70,29 @@ def fused_backward(compute: Callable[..., Sequence[Array]]) -> Replacement:
         arrays = arrays_if_no_graph(variables)
         if arrays is None or node._is_chainerx_fallback_mode or any(node._input_layouts or ()):
             raise Declined("a second derivative, a hook or another layout needs Chainer's nodes")
-        found = compute(node, *arrays)
+        found = planner(node, arrays)(node, arrays)
         return tuple([result_of(found[index], variables) for index in indexes])
 
-    return declining(backward)
+    return Row(kind, BACKWARD, declining(backward), planner)
+
+
+def quick_row(kind: Any, planner: Planner) -> Row:
+    """For a backward pass that needs no kernel, and so gains only on the quick path."""
+    return Row(kind, BACKWARD, lambda *_: NotImplemented, planner)
+
+
+def unplanned(compute: Callable[..., Sequence[Array]]) -> Planner:
+    """For a function of the node and each array, that makes its checks at every call."""
+    return lambda *_: lambda node, arrays: compute(node, *arrays)
+
+
+def shortcut(planner: Replacement, stock: Runner | None, node: Any, arrays: Sequence[Array]) -> Any:
+    """A runner. If the planner declines, it is the method of Chainer's that is given."""
+    try:
+        return planner(node, arrays)
+    except DECLINES as error:
+        reason = str(error)
+        return stock and (lambda node, arrays: (decline(node, reason), stock(node, arrays))[1])
 
 
 def require(condition: object, reason: str) -> None:
@@ -92,12 +113,12 @@ def require_size(array: Array, least: float = 1, size: int | None = None) -> Non
         raise Declined(TOO_SMALL)
 
 
-def require_large(array: Array, least: float = 16, size: int | None = None) -> None:
+def require_large(array: Array, least: float = 16) -> None:
     """For what NumPy and CuPy do in one pass at memory speed. NumPy is slow at float16."""
     if type(array) is CUPY:
-        require((size or array.size) >= device_of(array).small_size, TOO_SMALL)
+        require(array.size >= device_of(array).small_size, TOO_SMALL)
     else:
-        require_size(array, 1 if array.itemsize == 2 else least, size)
+        require_size(array, 1 if array.itemsize == 2 else least)
 
 
 def require_floats(*arrays: Array) -> None:

@@ -10,7 +10,8 @@ from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 
 from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.graph.quick import CUPY, gradient_of
+from chainer_deconv.graph.calls import CUPY
+from chainer_deconv.graph.quick import gradient_of
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.table import (

@@ -11,12 +11,12 @@ from chainer.optimizers.rmsprop import RMSpropRule
 from chainer.optimizers.sgd import SGDRule
 
 from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
+from chainer_deconv.core.errors import Declined
 from chainer_deconv.devices import CPU
-from chainer_deconv.graph.quick import CUPY
+from chainer_deconv.graph.calls import CUPY
 from chainer_deconv.operators import update
 from chainer_deconv.patching.table import (
     TOO_SMALL,
-    Declined,
     Row,
     decline,
     declining,

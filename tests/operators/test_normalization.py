@@ -9,6 +9,16 @@ from chainer_deconv.operators import normalization
 pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 
 
+def normalize(x, gamma, beta, eps, dtype, groups=0, averages=(None, None), decay=0.0):
+    call = normalization.normalizer(x, gamma, dtype, groups)
+    return call((x, gamma, beta, *averages), (eps, decay))
+
+
+def gradients(x, gy, gamma, mean, inv_std, groups=0, is_fixed=False):
+    call = normalization.differentiator(x, gamma, groups, is_fixed)
+    return call((x, gy, gamma, mean, inv_std), ())
+
+
 def mean_of_units(array, groups):
     """Broadcast to the array."""
     if not groups:
@@ -38,8 +48,8 @@ def test_random_shapes(backend, level, seed):
     wide = np.promote_types(dtype, "f")
     gamma, beta = (scattered(random, [channels], wide) for _ in range(2))
     sent_x, sent_gy, *others = *backend.send_views(x, gy), *backend.send(gamma.copy(), beta.copy())
-    y, mean, variance, inv_std = normalization.normalize(sent_x, *others, 0.01, wide, groups)
-    found = y, *normalization.gradients(sent_x, sent_gy, others[0], mean, inv_std, groups)
+    y, mean, variance, inv_std = normalize(sent_x, *others, 0.01, wide, groups)
+    found = y, *gradients(sent_x, sent_gy, others[0], mean, inv_std, groups)
     for result, wanted in zip(found, expected(x, gy, gamma, beta, groups, 0.01), strict=True):
         assert_close(result, wanted)
     assert_close(inv_std, (backend.device.to_host(variance).astype(float) + 0.01) ** -0.5)
@@ -52,8 +62,8 @@ def test_fixed_statistics(backend, level, dtype):
     gamma, beta, mean, inv_std = numbers = random.uniform(0.5, 2, (4, 5, 1)).astype(wide)
     standard, (variance,) = (x - mean) * inv_std, backend.send(inv_std[:, 0] ** -2 - 0.1)
     maps, flat = backend.send_views(x, gy), backend.send(*numbers[..., 0])
-    y = normalization.normalize_by(maps[0], *flat[:3], variance, 0.1)
-    found = normalization.gradients(*maps, flat[0], *flat[2:], is_fixed=True)
+    y = normalization.fixed_normalizer(maps[0], flat[0])((maps[0], *flat[:3], variance), (0.1,))[0]
+    found = gradients(*maps, flat[0], *flat[2:], is_fixed=True)
     wanted = gy * gamma * inv_std, (gy * standard).sum((0, 2)), gy.astype(float).sum((0, 2))
     for pair in (y, standard * gamma + beta), *zip(found, wanted, strict=True):
         assert_close(*pair)
@@ -65,7 +75,7 @@ def test_a_large_mean_costs_no_digits(backend, level, groups, first):
     x = (np.random.default_rng(0).standard_normal((3, 4, 20_000)) + 1e4).astype("f")
     x[..., 0] += first
     ones = np.ones(4, "f")
-    y, _, variance, _ = normalization.normalize(*backend.send(x, ones, ones), 0.0, x.dtype, groups)
+    y, _, variance, _ = normalize(*backend.send(x, ones, ones), 0.0, x.dtype, groups)
     units = x.reshape(6, -1) if groups else x.swapaxes(0, 1).reshape(4, -1)
     np.testing.assert_allclose(variance.tolist(), units.astype(float).var(1), rtol=2e-6)
     assert_close(y, expected(x, x, ones, ones, groups, 0)[0], 1e-6)
@@ -75,6 +85,6 @@ def test_a_large_mean_costs_no_digits(backend, level, groups, first):
 def test_running_averages(backend, shape):
     x = np.random.default_rng(0).normal(3, 2, shape)
     sent, *averages, ones = backend.send(x, *np.ones((3, shape[1])))
-    normalization.normalize(sent, ones, ones, 0.1, x.dtype, averages=averages, decay=0.75)
+    normalize(sent, ones, ones, 0.1, x.dtype, averages=averages, decay=0.75)
     for found, new in zip(averages, (x.mean((0, 2)), x.var((0, 2), ddof=1)), strict=True):
         assert_close(found, 0.75 + new / 4)

@@ -32,15 +32,6 @@ DTYPES = ["float16", "float32", "float64"]
 pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 
 
-@pytest.fixture
-def formulas(backend, monkeypatch):
-    """Lists those that run. Small arrays run too."""
-    ran, run = [], pointwise.run
-    monkeypatch.setattr(backend.device, "small_size", 0)
-    monkeypatch.setattr(pointwise, "run", lambda *a, **k: (run(*a, **k), ran.append(a[0]))[0])
-    return ran
-
-
 def value_and_gradient(function, x, gy):
     x = chainer.Variable(x)
     y = function(x)
@@ -50,13 +41,13 @@ def value_and_gradient(function, x, gy):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(backend, formulas, name, view, dtype):
+def test_values_and_gradients(backend, kernels, name, view, dtype):
     function, formula, derivative = CASES[name]
     arrays = np.random.default_rng(0).standard_normal((2, 7, 50_001)).astype(dtype)
     with chainer_deconv.patch():
         y, gx = value_and_gradient(function, *map(VIEWS[view], backend.send(*arrays)))
     x, gy = (VIEWS[view](each.astype(float)) for each in arrays)
-    assert formulas == [name, f"{name}_gradient"] and y.dtype == gx.dtype == dtype
+    assert kernels == [name, f"{name}_gradient"] and y.dtype == gx.dtype == dtype
     assert_close(y, formula(x))
     assert_close(gx, gy * derivative(x))
 
@@ -64,24 +55,24 @@ def test_values_and_gradients(backend, formulas, name, view, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.hardware
-def test_odd_values_are_those_of_stock(backend, formulas, name, dtype):
+def test_odd_values_are_those_of_stock(backend, kernels, name, dtype):
     odd = np.array([0, -0.0, 1.1, -1.7, 6e-8, -6e-8, np.inf, -np.inf, np.nan], dtype)
     arrays = backend.send(*np.meshgrid(odd, odd))
     with np.errstate(invalid="ignore"):
         expected = value_and_gradient(CASES[name][0], *arrays)
     with chainer_deconv.patch():
         found = value_and_gradient(CASES[name][0], *arrays)
-    assert len(formulas) == 2
+    assert len(kernels) == 2
     np.testing.assert_array_equal([a.tolist() for a in found], [a.tolist() for a in expected])
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.hardware
-def test_double_backprop(backend, formulas, name):
+def test_double_backprop(backend, kernels, name):
     x, gy, ggx = backend.send(*np.random.default_rng(0).uniform(0.1, 1, (3, 8)) * ([1, -1] * 4))
     with chainer_deconv.patch():
         chainer.gradient_check.check_double_backward(lambda x: CASES[name][0](x) ** 2, x, gy, ggx)
-    assert formulas
+    assert kernels
 
 
 FORMULAS = {

@@ -18,6 +18,13 @@ def run(backend, name, *arguments, **named):
     return chainer.backends.cuda.to_cpu(getattr(resampling, name)(*sent, **named))
 
 
+def sums(backend, x, lines, transposed=False):
+    inputs = backend.send(x)
+    return backend.device.to_host(
+        resampling.prepare_sums(*inputs, lines, transposed)(inputs, ())[0]
+    )
+
+
 def draw(seed, weight):
     random, ndim = np.random.default_rng(seed), seed // 3 % 4 + 1
     lines = []
@@ -58,11 +65,11 @@ def test_sums(backend, level, seed):
     x, gy, lines = draw(seed, weight)
     counts = sum(padded_taps(np.ones_like(x), lines, weight == "mean")[1])
     counts = 1 if weight == "one" else counts
-    assert_close(run(backend, "weighted_sums", x, lines), sum(padded_taps(x, lines, 0)[1]) / counts)
+    assert_close(sums(backend, x, lines), sum(padded_taps(x, lines, 0)[1]) / counts)
     gx, views = padded_taps(np.zeros_like(x), lines, 0)
     for view in views:
         view += gy.astype(float) / counts
-    assert_close(run(backend, "weighted_sums", gy, lines, transposed=True), gx)
+    assert_close(sums(backend, gy, lines, transposed=True), gx)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -92,13 +99,13 @@ def test_interpolation(backend, level, size, outsize):
     places = np.linspace(0, size - 1, outsize)
     matrix = np.array([np.interp(places, range(size), row) for row in np.eye(size)])
     lines = (Interpolation(size, outsize, False, True),)
-    assert_close(run(backend, "weighted_sums", x, lines), x @ matrix)
-    assert_close(run(backend, "weighted_sums", gy, lines, transposed=True), gy @ matrix.T)
+    assert_close(sums(backend, x, lines), x @ matrix)
+    assert_close(sums(backend, gy, lines, transposed=True), gy @ matrix.T)
 
 
 def test_a_long_window_keeps_its_digits(backend):
     x, lines = np.full((1, 1, 10**6), 0.1, "f"), (Windows(10**6, 1, 10**6, 1, 0, "mean"),)
-    assert run(backend, "weighted_sums", x, lines).item() == pytest.approx(0.1, rel=1e-6)
+    assert sums(backend, x, lines).item() == pytest.approx(0.1, rel=1e-6)
 
 
 @pytest.mark.parametrize("tap", [-1, 2])

@@ -8,7 +8,7 @@ import pytest
 
 import chainer_deconv
 from chainer_deconv import patching
-from chainer_deconv.operators import pointwise
+from chainer_deconv.engine import dispatch
 
 ALL = set(patching.FAMILIES)
 
@@ -35,8 +35,8 @@ def test_leaky_relu_is_unchanged_and_declines_aloud(
 ):
     caplog.set_level("INFO", "chainer_deconv")
     x = np.random.default_rng(0).standard_normal(size, "f")
-    expected, served, run = F.leaky_relu(x, slope).array, [], pointwise.run
-    monkeypatch.setattr(pointwise, "run", lambda *a, **k: served.append(run(*a, **k)) or served[0])
+    expected, served, fill = F.leaky_relu(x, slope).array, [], dispatch.fill
+    monkeypatch.setattr(dispatch, "fill", lambda *given: served.append(fill(*given)))
     with chainer_deconv.patch(), chainer_deconv.using_backend(forced):
         assert (F.leaky_relu(x, slope).array == expected).all()
     assert len(served) == (reason is None)

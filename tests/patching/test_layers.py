@@ -143,6 +143,32 @@ def test_values_and_gradients(kernels, caplog, name, dtype):
         assert_close(result, wanted, 3 * TOLERANCE[np.dtype(dtype).itemsize])
 
 
+def check_repeated_calls(name, xp, kernels):
+    """The second call is served by what the first one has planned."""
+
+    def both_passes(arrays, xp):
+        inputs = [chainer.Variable(xp.array(array)) for array in arrays]
+        with chainer.using_config("type_check", False):
+            found = CASES[name][0](*inputs)
+            y, *others = found if isinstance(found, tuple) else [found]
+            y.grad = xp.asarray(*draw([y.shape], y.dtype, 1))
+            y.backward()
+        return chainer.backends.cuda.to_cpu([y.array, *others, *(x.grad for x in inputs)])
+
+    trials = [draw(CASES[name][1:], "d", seed) for seed in (2, 3)]
+    with patched():
+        found = [both_passes(arrays, xp) for arrays in trials]
+    assert kernels and kernels == kernels[: len(kernels) // 2] * 2
+    for results, arrays in zip(found, trials, strict=True):
+        for pair in zip(results, both_passes(arrays, np), strict=True):
+            assert_close(*pair, 1e-11)
+
+
+@every_case
+def test_repeated_calls(kernels, name):
+    check_repeated_calls(name, np, kernels)
+
+
 # A GPU draws other random numbers, and leaves the others to Chainer.
 ON_A_GPU = [name for name in CASES if name not in ("dropout", "linear") and "inner" not in name]
 
@@ -157,6 +183,12 @@ def test_a_gpu_agrees_with_stock_on_the_cpu(kernels, caplog, name, dtype):
     for result, wanted in zip(found, run(name, draw(CASES[name][1:], "d")), strict=True):
         assert result.dtype == (dtype if wanted.dtype.kind == "f" else "int32")
         assert_close(result, wanted, 3 * TOLERANCE[np.dtype(dtype).itemsize])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ON_A_GPU)
+def test_repeated_calls_on_a_gpu(kernels, name):
+    check_repeated_calls(name, devices.gpu(0).xp, kernels)
 
 
 @pytest.mark.gpu

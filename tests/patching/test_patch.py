@@ -20,6 +20,7 @@ from layers import forward_backward, random_layer
 from reference import assert_close
 
 import chainer_deconv
+from chainer_deconv.engine import dispatch
 from chainer_deconv.operators import convolution
 
 # A stock function, the shapes of x, W and b, and its options.
@@ -77,10 +78,14 @@ CALLS = {
 @pytest.fixture
 def passes(monkeypatch):
     """Lists those that we run."""
-    ran, run = [], convolution.run
-    monkeypatch.setattr(
-        convolution, "run", lambda *given: ran.append(given[0].title) or run(*given)
-    )
+    ran, fill = [], dispatch.fill
+
+    def recording(selection, *others):
+        if selection.operator is convolution.OPERATOR:
+            ran.append(selection.problem.title)
+        fill(selection, *others)
+
+    monkeypatch.setattr(dispatch, "fill", recording)
     yield ran
     chainer_deconv.unpatch()
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Cpu(Device):
             self.memory_bytes = sys.maxsize
         self.pool = memory.Pool(limit=min(self.memory_bytes // 8, 4 << 30))
 
-    def settings(self) -> settings.Settings:
+    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
         if (forced := settings.backend()) == "opencl":
             return settings.Settings(forced, opencl_device=settings.opencl_device())
         return settings.Settings(forced, simd_level=settings.simd_level())

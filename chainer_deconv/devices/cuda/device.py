@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,11 +26,13 @@ _Plan = Callable[[Sequence[Array], Sequence[Array], Any], None]
 _CONFIGURED = operator.itemgetter(
     "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core"
 )
+_MOST_BYTES = 2**62  # CuPy's own count would overflow.
 _CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend")
 
 
 class Gpu(Device):
     backends = "cupy", "cudnn"
+    reads_any_strides = False
     block_bytes = cache_bytes = 256 << 20
     small_size = 1 << 22
     index_dtype = np.dtype(np.int32)
@@ -76,11 +79,16 @@ class Gpu(Device):
         cuda = self.xp.cuda
         return STAY if cuda.runtime.getDevice() == self.index else cuda.Device(self.index)
 
-    def settings(self) -> settings.Settings:
+    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
         # If the program has not imported Chainer, it has configured nothing there.
-        if not (chainer := settings.of_chainer()):
+        if not (chainer := configuration or settings.of_chainer()):
             return super().settings()
         return _settings(settings.backend(), settings.workspace_limit, *_CONFIGURED(chainer))
+
+    def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+        if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
+            return super().allocator(shape, dtype)
+        return functools.partial(self.xp.empty, shape, dtype)
 
     def assign(self, target: Array, source: Array) -> None:
         target[...] = self.xp.asarray(source)
@@ -128,7 +136,7 @@ class Gpu(Device):
         return float(self.xp.cuda.get_elapsed_time(start, stop)) / 1e3
 
     def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
-        if size > 2**62:
+        if size > _MOST_BYTES:
             raise MemoryError
         return self.xp.empty(shape, dtype)
 

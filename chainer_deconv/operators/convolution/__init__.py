@@ -2,9 +2,9 @@
 
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.devices import CPU, Device, device_of
+from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.engine import dispatch
-from chainer_deconv.engine.operator import Operator
+from chainer_deconv.engine.operator import Arrays, Operator
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 from chainer_deconv.operators.convolution.problem import Problem
@@ -20,6 +20,7 @@ OPERATOR = Operator(
     },
     reference=lambda problem: columns.candidate(problem).build(),
 )
+NO_SLOPE = (1.0,)
 
 
 def run(
@@ -32,21 +33,29 @@ def run(
     slope: float = 1.0,
 ) -> Array:
     """The result of a pass, as a new packed array of `dtype`."""
-    device = device_of(first)
     if not (first.size and second.size):
-        return _bias_alone(device, geometry.shape(which.result), dtype, first, b, slope)
+        return _bias_alone(geometry.shape(which.result), dtype, first, b, slope)
     inputs = (first, second) if b is None else (first, second, b)
-    dtypes = (first.dtype, second.dtype, dtype) + (() if b is None else (b.dtype,))
     return dispatch.run(
-        OPERATOR, Problem(which, geometry, dtypes, device, slope != 1), inputs, (slope,)
+        OPERATOR, _problem(which, geometry, dtype, inputs, slope), inputs, (slope,)
     )[0]
 
 
-def _bias_alone(
-    device: Device, shape: Shape, dtype: Dtype, like: Array, b: Array, slope: float
-) -> Array:
+def prepare(which: Pass, geometry: Geometry, dtype: Dtype, inputs: Arrays) -> dispatch.Prepared:
+    """For inputs like these. The scalars are NO_SLOPE."""
+    return dispatch.prepare(OPERATOR, _problem(which, geometry, dtype, inputs, 1))
+
+
+def _problem(
+    which: Pass, geometry: Geometry, dtype: Dtype, inputs: Arrays, slope: float
+) -> Problem:
+    dtypes = inputs[0].dtype, inputs[1].dtype, dtype, *[b.dtype for b in inputs[2:]]
+    return Problem(which, geometry, dtypes, device_of(inputs[0]), slope != 1)
+
+
+def _bias_alone(shape: Shape, dtype: Dtype, like: Array, b: Array, slope: float) -> Array:
     """The result when there is nothing to sum."""
-    with device.current():
+    with (device := device_of(like)).current():
         out = device.empty(shape, dtype, like)
         if out.size:
             values = CPU.empty(shape, dtype)

@@ -12,12 +12,12 @@ from chainer_deconv.operators.resampling.taps import Line, Windows
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 
-def weighted_sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> Array:
+def prepare_sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> dispatch.Prepared:
     """The transposed map is the gradient: it goes from each line's outsize to its size."""
     shape = (*x.shape[:2], *[line.size if transposed else line.outsize for line in lines])
     size = max(x.size, math.prod(shape))
     task = Task("weighted_sums", device_of(x), size, ((shape, x.dtype),), (lines, transposed))
-    return dispatch.run(OPERATOR, task, (x,))[0]
+    return dispatch.prepare(OPERATOR, task)
 
 
 def maxima(x: Array, lines: tuple[Windows, ...]) -> list[Array]:
