@@ -1,91 +1,46 @@
-// Workspace. Some is kept between jobs, since fresh pages cost more than a small layer.
+// Workspace. It is kept between calls, since fresh pages cost more than a small layer.
 #pragma once
 
 #include <atomic>
 
 #include "index.hpp"
 
-class Block {
+// While this lives, the buffers that its thread makes take their memory from one kept region, one
+// after another. Nothing returns to the region before the call ends.
+class Arena {
  public:
-  // A kept block that is not much too large, or a new one, for which kept ones make room.
-  static std::unique_ptr<Block> take(Index bytes) {
-    const int first = size_class(bytes);
-    for (int own = first; own < std::min(first + 3, classes); ++own)
-      if (auto block = take_kept(own)) return block;
-    if (first < classes) bytes = class_bytes(first);
-    for (int own = classes - 1; own >= 0 && bytes >= smallest; --own)
-      while (all_bytes_ + bytes > most_kept && take_kept(own)) continue;
-    return std::unique_ptr<Block>(new Block(bytes));
-  }
+  Arena();
+  ~Arena();
+  Arena(const Arena&) = delete;
 
-  static void keep(std::unique_ptr<Block> block) {
-    if (!block || all_bytes_ > most_kept || size_class(block->bytes_) == classes) return;
-    for (auto& slot : slots_[size_class(block->bytes_)])
-      if (Block* empty = nullptr; !slot && slot.compare_exchange_strong(empty, block.get())) {
-        block.release();
-        return;
-      }
-  }
+  static Arena* current();
 
-  ~Block() { all_bytes_ -= bytes_; }
-
-  Index bytes() const { return bytes_; }
-
-  // Aligned to a cache line.
-  void* data() const {
-    return reinterpret_cast<void*>((reinterpret_cast<std::uintptr_t>(memory_.get()) + 63) & ~63);
-  }
+  // Any thread may call it. Null if there is no room.
+  void* take(Index bytes);
 
  private:
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr Index most_kept = 0;  // Blocks of the exact size let it see every overrun.
-#else
-  static constexpr Index most_kept = 64 << 20;
-#endif
-  static constexpr Index smallest = 32 << 10;
-  static constexpr int classes = 19, slots = 64;
-
-  explicit Block(Index bytes) : memory_(new char[bytes + 63]), bytes_(bytes) {
-    all_bytes_ += bytes;
-  }
-
-  static Index class_bytes(int own) { return smallest / 2 * (2 + own % 2) << own / 2; }
-
-  // `classes` for a size that is not kept.
-  static int size_class(Index bytes) {
-    int own = most_kept && bytes > smallest / 2 ? 0 : classes;
-    while (own < classes && class_bytes(own) < bytes) ++own;
-    return own;
-  }
-
-  static std::unique_ptr<Block> take_kept(int own) {
-    for (auto& slot : slots_[own])
-      if (Block* block = slot ? slot.exchange(nullptr) : nullptr)
-        return std::unique_ptr<Block>(block);
-    return nullptr;
-  }
-
-  // Atomic slots, not a lock, which a fork could leave held.
-  static inline std::atomic<Block*> slots_[classes][slots];
-  static inline std::atomic<Index> all_bytes_;  // kept or in use
-  std::unique_ptr<char[]> memory_;
-  Index bytes_;
+  Arena* const outer_;
+  char* region_ = nullptr;
+  std::atomic<Index> used_{0};
 };
 
-// Uninitialised numbers. Growing loses them.
+// Uninitialised numbers, aligned to a cache line. Growing loses them.
 template <class T>
 class Buffer {
  public:
-  Buffer() = default;
-  Buffer(Buffer&&) = default;
-  ~Buffer() { Block::keep(std::move(block_)); }
+  // One that is made for each item of a call must not use up the arena.
+  explicit Buffer(Arena* arena) : arena_(arena) {}
+  Buffer() : Buffer(Arena::current()) {}
 
   T* reserve(Index count) {
     const Index bytes = times(count, sizeof(T));
-    if (!block_ || bytes > block_->bytes()) {
-      Block::keep(std::move(block_));
-      block_ = Block::take(bytes);
+    if (data_ && bytes <= bytes_) return data();
+    own_.reset(), bytes_ = 0;
+    if (!(data_ = arena_ ? arena_->take(bytes) : nullptr)) {
+      own_.reset(new char[bytes + 63]);
+      data_ = reinterpret_cast<void*>((reinterpret_cast<std::uintptr_t>(own_.get()) + 63) & ~63);
     }
+    bytes_ = bytes;
     return data();
   }
 
@@ -93,8 +48,11 @@ class Buffer {
     return static_cast<T*>(std::memset(reserve(count), 0, count * sizeof(T)));
   }
 
-  T* data() const { return static_cast<T*>(block_->data()); }
+  T* data() const { return static_cast<T*>(data_); }
 
  private:
-  std::unique_ptr<Block> block_;
+  Arena* arena_;
+  std::unique_ptr<char[]> own_;
+  void* data_ = nullptr;
+  Index bytes_ = 0;
 };

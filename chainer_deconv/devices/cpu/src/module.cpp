@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "binding.hpp"
+#include "buffer.hpp"
 #include "team.hpp"
 
 namespace {
@@ -134,7 +135,10 @@ PyObject* call_binding(PyObject* capsule, PyObject* arguments) {
     Reader reader;
     auto values = std::get<std::vector<Value>>(reader.read(arguments).held);
     const Call call = take_call(values);
-    run_without_gil([&] { function(call, values); });
+    run_without_gil([&] {
+      Arena arena;
+      function(call, values);
+    });
     Py_RETURN_NONE;
   } catch (const PythonError&) {
   } catch (const std::invalid_argument& error) {

@@ -81,7 +81,7 @@ class Redo {
 
   void compute(Index group, const Phase& phase, const Indices* const* outputs, Index count) {
     Team::check_interruption();
-    Buffer<T> inputs;
+    Buffer<T> inputs(nullptr);
     inputs.zeros(times(count, phase.length));
     Indices offsets(count);
     for (Index row = 0; row < count; ++row) {

@@ -51,6 +51,9 @@ class Schedule(NamedTuple):
         """A mean of the times on 2 and 16 cores, since the choice must not follow the machine's."""
         few, many = (ceil_div(self.items, cores) * cores / self.items for cores in (2, 16))
         many *= max(self.thread_bytes / OWN_CACHE_BYTES, 1)
+        # The Python around a copy takes as long on any number of cores.
+        serial = COSTS[self.method]["copy_call"] * self.terms.get("copy_call", 0) / self.cycles
+        few, many = few + serial, many + 15 * serial
         useful = max(self.cycles / CYCLES_PER_THREAD, 1)
         return float(self.cycles * min(few, useful) ** 0.6 * min(many, useful) ** 0.4)
 

@@ -129,14 +129,31 @@ class Winograd {
                filters_.rows(block_at(group, number, strip));
   }
 
+  Interval points_of(Index share, Index shares) const {
+    return {filters_.points * share / shares, filters_.points * (share + 1) / shares};
+  }
+
+  // Into which the points of some strips are cut, to keep all threads busy. Each share reads W.
+  Index shares_for(Index strips) const {
+    const auto time = [&](Index shares) {
+      return ceil_div(strips * shares, team_.size()) *
+             (1.0 / shares + (schedule_.keeps_W ? 0.02 : 0.12));
+    };
+    Index best = 1;
+    for (Index shares = 2; shares <= std::min<Index>(filters_.points, 8); ++shares)
+      if (time(shares) < time(best)) best = shares;
+    return best;
+  }
+
   void keep_W() {
     const Index strips = job_.groups * across_.strips;
     kept_.reserve(product({strips, across_.width, down_.strips, down_.width, filters_.points}));
-    team_.run(strips * blocks_, [&](Index item, int member) {
-      const Index number = item % blocks_, strip = item / blocks_ % across_.strips,
-                  group = item / blocks_ / across_.strips;
+    const Index shares = std::clamp<Index>(team_.size() / (strips * blocks_), 1, filters_.points);
+    team_.run(strips * blocks_ * shares, [&](Index item, int member) {
+      const Index unit = item / shares, number = unit % blocks_,
+                  strip = unit / blocks_ % across_.strips, group = unit / blocks_ / across_.strips;
       const auto block = block_at(group, number, strip);
-      transform_W(block, {0, filters_.points}, workspace_[member],
+      transform_W(block, points_of(item % shares, shares), workspace_[member],
                   [&](Index column, Index point, const T* matrix) {
                     std::copy_n(matrix, filters_.rows(block) * filters_.columns,
                                 kept_matrix(group, strip, number, column, point));
@@ -177,7 +194,7 @@ class Winograd {
   void complete_strips(Index first_unit, Index units) {
     const Index boxes = product(boxes_), items = units * across_.strips,
                 left = items % team_.size();
-    const Index shares = left ? std::min<Index>({team_.size() / left, filters_.points, 4}) : 1;
+    const Index shares = shares_for(left);
     const Index whole = shares > 1 ? items - left : items;
     const auto with_strip = [&](Index item, auto use) {
       const Index i = item / across_.strips, unit = first_unit + i;
@@ -190,11 +207,11 @@ class Winograd {
     for (Index i = 0; i < items - whole; ++i)
       workspace_[i].across.reserve(times(spectrum_size_, across_.width));
     team_.run((items - whole) * shares, [&](Index item, int member) {
-      const Index i = item / shares, share = item % shares, points = filters_.points;
+      const Index i = item / shares;
       T* const result = workspace_[i].across.data();
       with_strip(whole + i, [&](const TileBox& box, Index group, Index strip, const T* spectra) {
-        multiply(box, group, strip, {points * share / shares, points * (share + 1) / shares},
-                 spectra, result, workspace_[member]);
+        multiply(box, group, strip, points_of(item % shares, shares), spectra, result,
+                 workspace_[member]);
         if (++done[i] == shares)
           across_.synthesise(box, group, strip, result, workspace_[member].side);
       });

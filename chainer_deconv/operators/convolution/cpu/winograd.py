@@ -24,6 +24,7 @@ MOST_ERROR = 1e-5  # of an output, over its window's peak times the sum of the |
 # seen, on equal channels whose pixels have random scales, is under MOST_ERROR.
 ERROR = 3.5e-7
 BOX_BYTES = 6 << 20  # for the spectra of one box
+OWN_BOX_BYTES = 2 << 20  # if one thread keeps them all
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
 KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
 PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
@@ -96,6 +97,10 @@ def _schedule(
     kept = down + (across if is_gradient else across_width) + 2 * max(down_width, across_width)
     tile_bytes = points * kept * vectors.item_bytes
     room = min(TILES, BOX_BYTES // tile_bytes)
+    copy_bytes = geometry.groups * down * across * taps * vectors.item_bytes
+    copies = min(PARTIAL_SUM_BYTES // copy_bytes, 32) if is_gradient else 0
+    if copies >= 16 and OWN_BOX_BYTES // tile_bytes >= TILES // 2:
+        room = min(room, OWN_BOX_BYTES // tile_bytes)
     counts = [ceil_div(line.pixels, tile) for tile, line in zip(tiles, lines, strict=True)]
     cut_costs = [line.taps / tile for tile, line in zip(tiles, lines, strict=True)]
     for axis in (-1, -2) if lines[-1].taps == 1 and len(lines) > 2 else (-1,):
@@ -117,12 +122,11 @@ def _schedule(
     )
     shared_bytes = min(per_round, boxes * geometry.groups) * held_bytes
     if is_gradient:
-        copy_bytes = geometry.groups * down * across * taps * vectors.item_bytes
-        copies, per_round = min(PARTIAL_SUM_BYTES // copy_bytes, 32), even(boxes, min(per_round, 4))
+        per_round = even(boxes, min(per_round, 4))
         shared_bytes = per_round * held_bytes
-        if min(boxes // 2, copies) >= 8 and box_bytes <= 2 << 20:
-            per_round, parts, shared_bytes = 2, copies, copies * copy_bytes
-            thread_bytes += 2 * held_bytes
+        if min(boxes, copies) >= 8 and boxes >= 16 and box_bytes <= OWN_BOX_BYTES:
+            per_round, parts, shared_bytes = 1 + (boxes >= 2 * copies), copies, copies * copy_bytes
+            thread_bytes += per_round * held_bytes
 
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
     W_bytes = geometry.groups * down * across * points * vectors.item_bytes
@@ -147,7 +151,14 @@ def _schedule(
     def sizes(threads: int) -> Sizes:
         strips = [coarse_strip, fine_strip]
         if not is_gradient or parts > 1:
-            return tiles, tuple(box), (*strips, per_block, per_round, parts), (keeps_W,)
+            # Without phases, narrow strips make the same rows, and more items to transform.
+            side, block, units = int(which is Pass.CONVOLUTION), per_block, boxes * geometry.groups
+            while (
+                not (is_gradient or (side and phases > 1) or strips[side] % (2 * lanes))
+                and units * down_strips * block // per_block < threads
+            ):
+                strips[side], block = strips[side] // 2, block * 2
+            return tiles, tuple(box), (*strips, block, per_round, parts), (keeps_W,)
         # Narrow strips make more items of a filter gradient, and do not change its sums.
         channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
         for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
