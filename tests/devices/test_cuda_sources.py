@@ -8,7 +8,7 @@ from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import kernels
 from chainer_deconv.devices.cuda import compiling, packets
 from chainer_deconv.operators.convolution.cuda import planning
-from chainer_deconv.operators.convolution.cudnn.planning import EPILOGUE, redo
+from chainer_deconv.operators.convolution.cudnn.planning import epilogue
 from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.convolution.gpu.program import Task
 
@@ -29,12 +29,6 @@ def compile_for(capability, source):
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(program)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-
-
-@pytest.mark.parametrize("capability", [75, 90, 999])
-@pytest.mark.parametrize(("size", "width"), [(2, 1), (2, 8), (4, 4), (8, 2)])
-def test_bias(capability, size, width):
-    compile_for(capability, packets.source(EPILOGUE, size, width, RECTIFIED=width > 2))
 
 
 # The sources of formulas and of rules have them all, whichever is chosen.
@@ -62,11 +56,11 @@ def test_kernels(device, dtype, which):
     task = problem(TABLE["kernel 4, stride 2"], dtype, which)
     programs = planning.programs(task, Settings(), DEVICES[device])
     assert programs
-    programs.append(redo(Task.of(task, DEVICES[device])))
+    programs.append(epilogue(Task.of(task, DEVICES[device]), mends=True))
     for source in {program.source.files: program.source for program in programs}.values():
         compile_for(DEVICES[device].capability, source)
 
 
 def test_only_integers_reach_the_compiler():
     with pytest.raises(TypeError):
-        kernels.source([EPILOGUE], WIDTH="1; evil()").text(())
+        kernels.source([], WIDTH="1; evil()").text(())

@@ -34,6 +34,9 @@ TABLE = {
     "cropped and extended": Layer((2, 2), 2, 2, extra=(-1, 1), batch=1, c_in=1, c_out=1),
     "extended into the pad": Layer((3, 3), 5, 3, 2, extra=2),  # those pixels get taps
     "dilated": Layer((5, 6), 3, 1, 2, dilate=2),
+    "widely dilated": Layer((13, 12), 3, 1, 5, dilate=5, c_in=9),
+    "rows of whole packets": Layer((5, 24), 3, 1, 1, batch=3, c_in=34, c_out=9),
+    "packets and phases": Layer((3, 16), 4, 2, 1, c_in=12, c_out=5),
     "dilate and stride share a factor": Layer((4, 5), 3, (2, 4), 1, dilate=(2, 6)),
     "dilate and stride do not": Layer((4, 5), 3, (2, 3), 1, dilate=(3, 2)),
     "vast dilation": Layer((4, 4, 4), 3, 1, 1000, dilate=1000),

@@ -71,6 +71,16 @@ def test_random_layers_with_wide_indices(seed, monkeypatch):
     assert all(check(random_layer(seed), seed))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_boxes_that_follow_a_dilation(dtype):
+    def candidates(problem):
+        programs = planning.programs(problem, Settings(), DEVICES["H100"])
+        chosen = [each for each in programs if each.name.endswith(("spread", " 3 taps"))][:1]
+        return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in chosen]
+
+    assert all(check_candidates(HOST, TABLE["widely dilated"], dtype, candidates))
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", DEEP)
 def test_split_sums(name, seed):

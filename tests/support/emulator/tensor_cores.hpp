@@ -10,8 +10,40 @@ template <class T>
 T opaque(T value) {
   return value;
 }
-item load_if(bool exists, const item* from) { return exists ? *from : 0; }
-void start_copy(word* shared, const word* global) { memcpy(shared, global, 16); }
+template <int BYTES>
+void load_if(bool exists, const void* from, word* to) {
+  if (exists && (uint64)from % BYTES) __builtin_trap();
+  memset(to, 0, ceil_div(BYTES, 4) * 4);
+  if (exists) memcpy(to, from, BYTES);
+}
+
+// A copy spoils its place at once, and arrives only when it is awaited.
+struct Copies {
+  struct {
+    word *to, values[4];
+    int words, group;
+  } at[512];
+  int count, groups;
+} copies[1024];
+
+template <int WORDS>
+void start_copy(word* shared, const void* global, bool exists = true) {
+  if (((uint64)shared | (exists ? (uint64)global : 0)) % (4 * WORDS)) __builtin_trap();
+  Copies& own = copies[threadIdx.x];
+  auto& copy = own.at[own.count++] = {shared, {}, WORDS, own.groups};
+  if (exists) memcpy(copy.values, global, 4 * WORDS);
+  memset(shared, 255, 4 * WORDS);
+}
+void commit_copies() { ++copies[threadIdx.x].groups; }
+template <int PENDING>
+void await_copies() {
+  Copies& own = copies[threadIdx.x];
+  int kept = 0;
+  for (int i = 0; i < own.count; ++i)
+    if (auto copy = own.at[i]; copy.group >= own.groups - PENDING) own.at[kept++] = copy;
+    else memcpy(copy.to, copy.values, 4 * copy.words);
+  own.count = kept;
+}
 void publish() { __syncthreads(); }
 void begin_products() {}
 void commit_products() {}

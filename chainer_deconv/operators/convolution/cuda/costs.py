@@ -1,9 +1,12 @@
 """The coefficients by which CUDA kernels are ranked, in cycles of one multiprocessor.
 
 They start from the hardware's rates, and were adjusted by hand until the estimates ranked kernels
-as the tuner's timings do, on the benchmark's layers on an H100 and an H200.
+as the tuner's timings do, on the benchmark's layers on an H100 and an H200. On 49 passes of the
+benchmark's models, in TF32 on an H200, the first of seven kernels took 2.5% longer than the fastest.
 ``python -m benchmarks.costs --gpu`` times the kernels in the estimates' order, to check them.
 """
+
+from chainer_deconv.core.integers import ceil_div
 
 # Tensor cores. A step is 8 words of the sum.
 TILE_ELEMENTS_PER_CYCLE = 128  # in one step
@@ -25,11 +28,13 @@ UNOVERLAPPED = 0.7  # of the products or the loads, whichever take less time
 LOAD_LATENCY = 900
 CHUNK_WAIT, GRADIENT_CHUNK_WAIT = 400, 500
 BLOCK_WAIT, GRADIENT_BLOCK_WAIT = 3000, 8000
+THIRD_STAGE = 0.3  # of a chunk's waiting is left
 UNFILLED = 0.1  # of the waiting
 
 # The other launches.
-ADD_SPLITS, ADD_SPLIT = 5000, 100
-ARRANGED_WORDS_PER_CYCLE = 200
+ADD_LAUNCH, ADD_PART = 3000, 30
+ADDED_PER_CYCLE = 500
+ARRANGED_WORDS_PER_CYCLE = 260
 
 HOPELESS = 3  # times the best estimate
 
@@ -50,4 +55,15 @@ def overlapped(products: float, loads: float) -> float:
 
 def side_by_side(blocks: int, busy: float, waiting: float) -> float:
     """For the blocks that share a multiprocessor."""
-    return max(busy * blocks, busy + waiting) + UNFILLED * waiting
+    return max(busy * blocks, busy + waiting) + UNFILLED * waiting if blocks else 0
+
+
+def in_waves(count: int, multiprocessors: int, blocks: int, busy: float, waiting: float) -> float:
+    """For `count` blocks, of which a multiprocessor holds some at a time."""
+    waves, rest = divmod(ceil_div(count, multiprocessors), blocks)
+    return waves * side_by_side(blocks, busy, waiting) + side_by_side(rest, busy, waiting)
+
+
+def adding(parts: int, size: int) -> float:
+    """For the launch that adds partial sums, and for their way through memory."""
+    return ADD_LAUNCH + parts * (ADD_PART + size / ADDED_PER_CYCLE) if parts > 1 else 0

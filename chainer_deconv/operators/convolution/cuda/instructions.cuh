@@ -30,30 +30,48 @@ INLINE const item* opaque(const item* value) {
   return value;
 }
 
-// Zero unless it exists. In C++ this becomes a branch, and dozens of them take minutes to compile.
-INLINE item load_if(bool exists, const item* from) {
-  item value = 0;
-#if ITEM_BYTES == 2
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.b16 %0, [%1];}"
-               : "+h"(value)
-               : "l"(from), "r"(int(exists)));
-#else
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}"
-               : "+f"(value)
-               : "l"(from), "r"(int(exists)));
-#endif
-  return value;
+// Zeros unless they exist. In C++ this becomes a branch, and dozens take minutes to compile.
+#define LOAD_IF(instruction, exists) \
+  "{.reg .pred p; setp.ne.b32 p, " exists ", 0; @p ld.global.nc" instruction ";}"
+template <int BYTES>
+INLINE void load_if(bool exists, const void* from, word* to) {
+  UNROLLED(i, ceil_div(BYTES, 4)) to[i] = 0;
+  if constexpr (BYTES == 2)
+    asm volatile(LOAD_IF(".u16 %0, [%1]", "%2") : "+r"(to[0]) : "l"(from), "r"(int(exists)));
+  if constexpr (BYTES == 4)
+    asm volatile(LOAD_IF(".b32 %0, [%1]", "%2") : "+r"(to[0]) : "l"(from), "r"(int(exists)));
+  if constexpr (BYTES == 8)
+    asm volatile(LOAD_IF(".v2.b32 {%0,%1}, [%2]", "%3")
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "l"(from), "r"(int(exists)));
+  if constexpr (BYTES == 16)
+    asm volatile(LOAD_IF(".v4.b32 {%0,%1,%2,%3}, [%4]", "%5")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "l"(from), "r"(int(exists)));
 }
 
-INLINE void start_copy(word* shared, const word* global) {  // of four words
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
-               "l"(global)
-               : "memory");
+// Of 1, 2 or 4 words, or of as many zeros unless they exist.
+template <int WORDS>
+INLINE void start_copy(word* shared, const void* global, bool exists = true) {
+  const unsigned to = shared_address(shared), bytes = exists ? 4 * WORDS : 0;
+  if constexpr (WORDS == 4)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes)
+                 : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(global), "r"(bytes),
+                 "n"(4 * WORDS)
+                 : "memory");
+}
+
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING>
+INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // Everything that any thread has stored or copied to shared memory becomes ready to multiply.
 INLINE void publish() {
-  asm volatile("cp.async.wait_all;" ::: "memory");
 #if WARPGROUPS
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif

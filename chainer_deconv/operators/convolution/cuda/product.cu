@@ -10,6 +10,8 @@
 
 TABLE(merged, MERGED)  // phases at a time: the stride, or 1
 TABLE(box, BOX)
+TABLE(spread, SPREAD)  // between a box's pixels: 1, or the dilation, which shrinks its halo
+TABLE(window_extent, WINDOW_EXTENTS)  // box and halo, widened to whole packets
 TABLE(window_step, WINDOW_STEPS)
 
 INLINE constexpr int phase_taps(int axis) { return ceil_div(ksize(axis), stride(axis)); }
@@ -27,13 +29,13 @@ constexpr int WINDOW_WORDS = VEC4S_PER_TAP * 4 * PLANE_PITCH,
               STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 
 struct Window {
-  static constexpr int PIXELS = WINDOW_PIXELS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
+  static constexpr int WIDTH = PACKET, PACKETS = WINDOW_PACKETS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
                        PITCH = SOURCE_PHASES * PLANE_PITCH;
   static constexpr int CHANNELS = SOURCE_CHANNELS;
-  static constexpr bool OF_SAMPLES = false;
+  static constexpr bool OF_SAMPLES = false, IS_LEFT = true;
   static INLINE constexpr int phases(int axis) { return UPWARD ? 1 : merged(axis); }
-  static INLINE constexpr int extent(int axis) { return (box(axis) + halo(axis)) * phases(axis); }
-  static INLINE constexpr int step(int axis) { return UPWARD ? 1 : apart(axis); }
+  static INLINE constexpr int extent(int axis) { return window_extent(axis) * phases(axis); }
+  static INLINE constexpr int step(int axis) { return spread(axis) * (UPWARD ? 1 : apart(axis)); }
   static INLINE int place(int axis, int i) {
     return i / phases(axis) * window_step(axis) +
            i % phases(axis) * merged_after(axis) * PLANE_PITCH;
@@ -41,40 +43,44 @@ struct Window {
 };
 
 // Lays W out as [group][tile][outer phase][chunk][part][vec4][column][4], with zeros for what is
-// lacking.
+// lacking. A thread makes one column of a vec4. Its neighbours read taps that lie close to its own.
 KERNEL_NAMED(arrange, 256, 1) {
   unsigned digits = blockIdx.x * 256 + threadIdx.x;
-  const int place = next_digit(&digits, PART_WORDS);
-  word* const to = reinterpret_cast<word*>(workspace) + digits * COLUMN_WORDS + place;
-  const int chunk = next_digit(&digits, CHUNKS);
-  unsigned outer_phase = next_digit(&digits, OUTER_PHASES);
+  const int near_column = next_digit(&digits, 4), outer_phase = next_digit(&digits, OUTER_PHASES);
+  const int vec4 = next_digit(&digits, 2 * STEPS);
+  const int column = next_digit(&digits, COLUMNS / 4) * 4 + near_column;
+  const int chunk = next_digit(&digits, CHUNKS), serial = digits;
   const int tile = next_digit(&digits, TILES / TARGET_OUTER), group = digits;
   if (group >= GROUPS) return;
 
-  const int column = place / 4 % COLUMNS, vec4 = place / VEC4_PITCH,
-            plane = vec4 % VEC4S_PER_TAP * 4 + place % 4;
-  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES,
-            source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
-  unsigned phases = UPWARD ? column : plane, shifts = vec4 / VEC4S_PER_TAP;
-  bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS &&
-                plane < CHUNK * SOURCE_PHASES;
-  int tap = 0, tap_step = 1;
-  INSIDE_OUT(axis) {
-    const int shift = next_digit(&shifts, phase_taps(axis)),
-              phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
-    const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
-                    next_digit(&outer_phase, apart(axis));
-    exists &= own < ksize(axis);
-    tap += own * tap_step, tap_step *= ksize(axis);
+  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES;
+  word values[4][PAIR];
+  UNROLLED(i, 4) {
+    const int plane = vec4 % VEC4S_PER_TAP * 4 + i,
+              source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
+    unsigned phases = UPWARD ? column : plane, outer = outer_phase, shifts = vec4 / VEC4S_PER_TAP;
+    bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS &&
+                  plane < CHUNK * SOURCE_PHASES;
+    int tap = 0, tap_step = 1;
+    INSIDE_OUT(axis) {
+      const int shift = next_digit(&shifts, phase_taps(axis)),
+                phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
+      const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
+                      next_digit(&outer, apart(axis));
+      exists &= own < ksize(axis);
+      tap += own * tap_step, tap_step *= ksize(axis);
+    }
+    UNROLLED(half, PAIR)
+      load_if<ITEM_BYTES>(
+          exists && shifts == 0 && source + half < SOURCE_CHANNELS,
+          second +
+              filter_at(group, UPWARD ? source + half : target, UPWARD ? target : source + half) +
+              tap,
+          &values[i][half]);
   }
-  item values[PAIR];
-  UNROLLED(half, PAIR)
-    values[half] = exists && shifts == 0 && source + half < SOURCE_CHANNELS
-                       ? second[filter_at(group, UPWARD ? source + half : target,
-                                          UPWARD ? target : source + half) +
-                                tap]
-                       : item(0);
-  store<false>(to, values);
+  word* const to = reinterpret_cast<word*>(workspace) + vec4 * VEC4_PITCH + 4 * column +
+                   ((serial * OUTER_PHASES + outer_phase) * CHUNKS + chunk) * COLUMN_WORDS;
+  store<4>(to, [&](int half, int i) { return values[i][half]; });
 }
 
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
@@ -100,7 +106,7 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
     bool exists = true;
     number offset = 0;
     INSIDE_OUT(axis) {
-      const int own = next_digit(&rows, box(axis));
+      const int own = next_digit(&rows, box(axis)) * spread(axis);
       const number index =
           origin[axis] + (UPWARD ? own * stride(axis) + next_digit(&phases, merged(axis)) : own);
       exists &= is_within(index, target.size[axis]);
@@ -142,19 +148,21 @@ KERNEL_NAMED(add_splits, 256, 1) {
 
 KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const Layout &source = SOURCE, &target = TARGET;
-  const int split = blockIdx.x % SPLITS, first_chunk = split * SPLIT_CHUNKS;  // It is even.
+  const int split = blockIdx.x % SPLITS, first_chunk = split * SPLIT_CHUNKS;
   const int tile_number = blockIdx.x / SPLITS % TILES;
   number flat = blockIdx.x / SPLITS / TILES, source_origin[AXES], target_origin[AXES];
   unsigned target_phase = tile_number;
   INSIDE_OUT(axis) {
-    number pixel = next_piece(&flat, sizes.pieces[axis]) * box(axis);
+    const number piece = next_piece(&flat, sizes.pieces[axis]);
+    number pixel = piece / spread(axis) * box(axis) * spread(axis) + piece % spread(axis);
     const int phase = UPWARD ? next_digit(&target_phase, apart(axis)) : 0;
     if (UPWARD) pixel += (sizes.pad[axis] + apart(axis) - 1 - phase) / stride(axis);
     const number fine = pixel * stride(axis) + phase - sizes.pad[axis];
     source_origin[axis] = UPWARD ? pixel - halo(axis) : fine;
     target_origin[axis] = UPWARD ? fine : pixel;
   }
-  const int group = flat;
+  const int group = flat, lead = source_origin[LAST] & (PACKET - 1);
+  source_origin[LAST] -= lead;
   const item* const pixels = first + group * SOURCE_CHANNELS * source.channel_step;
   const word* const weights =
       reinterpret_cast<const word*>(workspace) +
@@ -166,7 +174,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       UNROLLED(stage, STAGES) shared[stage * STAGE_WORDS + COLUMN_WORDS + i] = 0;
   }
   Stager<Window> stager;
-  const auto fetch = [&](int serial) {
+  const auto fetch = [&](int serial, word* stage) {
     const int chunk = serial % CHUNKS;
     if (SOURCE_OUTER > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
       unsigned outer_phase = serial / CHUNKS;
@@ -175,37 +183,25 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       stager.locate(source, origin);
     }
     stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
-                 SOURCE_CHANNELS - chunk * CHUNK * PAIR);
+                 SOURCE_CHANNELS - chunk * CHUNK * PAIR, stage + COLUMN_WORDS);
     UNROLLED(round, ceil_div(COLUMN_WORDS, 4 * THREADS)) {
       const int i = 4 * (round * THREADS + threadIdx.x);
-      if (i < COLUMN_WORDS)
-        start_copy(shared + serial % 2 * STAGE_WORDS + i, weights + serial * COLUMN_WORDS + i);
+      if (i < COLUMN_WORDS) start_copy<4>(stage + i, weights + serial * COLUMN_WORDS + i);
     }
   };
   if (SOURCE_OUTER == 1) stager.locate(source, source_origin);
-  fetch(first_chunk);
-  stager.put<true>(shared + COLUMN_WORDS);
-
   Tile tile(
-      [](unsigned row) {
-        int offset = 0;
+      [&](unsigned row) {
+        int offset = lead;
         INSIDE_OUT(axis) offset += next_digit(&row, box(axis)) * window_step(axis);
         return offset;
       },
       PLANE_PITCH);
-  // NVRTC unrolls this loop whole if it knows the count, whatever a pragma says.
+  // NVRTC unrolls a loop whole if it knows the count, whatever a pragma says.
   const int chunks =
       STAGES > 1 ? opaque(min(first_chunk + SPLIT_CHUNKS, SOURCE_OUTER * CHUNKS)) : 1;
-#pragma unroll 1
-  for (int chunk = first_chunk; chunk < chunks; ++chunk) {
-    const bool has_next = chunk + 1 < chunks;
-    publish();
-    if (has_next) fetch(chunk + 1);
-    const word* const stage = shared + chunk % 2 * STAGE_WORDS;
-    tile.start_chunk(stage + COLUMN_WORDS, stage);
-    if (has_next) stager.put<true>(shared + (chunk + 1) % 2 * STAGE_WORDS + COLUMN_WORDS);
-    tile.finish_chunk();
-  }
+  sum_chunks<STAGE_WORDS>(tile, first_chunk, chunks, fetch,
+                          [&](word* stage) { stager.put(stage + COLUMN_WORDS); });
 
   const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,
             channel = group * TARGET_CHANNELS + first_channel;

@@ -1,6 +1,7 @@
 """Plan product.cu: deconvolution and convolution on tensor cores."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,14 +12,15 @@ from chainer_deconv.operators.convolution.cuda import costs, tiles
 from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
-MOST_STEPS = 40  # in a chunk, all of which are unrolled
-LEAST_SPLIT_CHUNKS = 8  # Fewer take less time than the launch that adds the splits.
-MOST_WORKSPACE_BYTES = 192 << 20  # for the arranged weights; the sums of splits take far less
+MOST_STEPS = 64  # in a chunk, all of which are unrolled
+ENOUGH_STEPS = 8  # to pay for a chunk's barrier
+MOST_WORKSPACE_BYTES, MOST_SPLIT_BYTES = 192 << 20, 40 << 20  # for the arranged W, and the sums
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
 BLOCKS = [
     (256, 1, 128, 2),
     (512, 1, 128, 1),
+    (384, 1, 128, 1),
     (256, 2, 64, 2),
     (256, 1, 64, 3),
     (256, 1, 32, 4),
@@ -36,9 +38,18 @@ class _Phases(NamedTuple):
     first: int
     merged: list[int]
     taps: list[int]  # of one phase
-    halos: list[int]
+    spreads: list[int]
+    halos: list[int]  # These and the pixels count spreads.
     pixels: list[int]
     outer: int  # the phases that are not merged
+
+    @property
+    def is_spread(self) -> bool:
+        return max(self.spreads) > 1
+
+    def pieces(self, box: list[int]) -> list[int]:
+        rows = zip(self.pixels, box, self.spreads, strict=True)
+        return [ceil_div(pixels, size) * spread for pixels, size, spread in rows]
 
 
 def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
@@ -46,15 +57,16 @@ def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
     if any(a.stride > 1 and (a.dilate > 1 or a.stride > 2 * a.kernel) for a in axes):
         return
     strided = [index for index, axis in enumerate(axes) if axis.stride > 1]
-    for first in (*strided, len(axes)):
-        phases = _phases(task, first)
+    may_spread = any(axis.dilate > 1 and axis.kernel > 1 for axis in axes[:-1])
+    for first, is_spread in itertools.product((*strided, len(axes)), range(1 + may_spread)):
+        phases = _phases(task, first, bool(is_spread))
         for threads, row_tiles, most_columns, blocks in BLOCKS:
             if not task.upward or math.prod(phases.merged) <= most_columns:
                 tile = Tile(threads, row_tiles, most_columns)
                 yield from filter(None, [_Kernel(task, exact, phases, tile, blocks).schedule()])
 
 
-def _phases(task: Task, first: int) -> _Phases:
+def _phases(task: Task, first: int, is_spread: bool) -> _Phases:
     axes = task.axes
     merged = [axis.stride if index >= first else 1 for index, axis in enumerate(axes)]
     taps = [ceil_div(axis.kernel, axis.stride) for axis in axes]
@@ -62,9 +74,10 @@ def _phases(task: Task, first: int) -> _Phases:
     if task.upward:
         # Merged phases start together, so a pad can add a pixel.
         pixels = [ceil_div(a.fine + a.pad % m, a.stride) for a, m in zip(axes, merged, strict=True)]
-    halos = [(count - 1) * axis.dilate for count, axis in zip(taps, axes, strict=True)]
+    spreads = [axis.dilate if is_spread and axis.kernel > 1 else 1 for axis in axes[:-1]] + [1]
+    halos = [(n - 1) * a.dilate // s for n, a, s in zip(taps, axes, spreads, strict=True)]
     outer = math.prod(axis.stride for axis in axes[:first])
-    return _Phases(first, merged, taps, halos, pixels, outer)
+    return _Phases(first, merged, taps, spreads, halos, list(map(ceil_div, pixels, spreads)), outer)
 
 
 @functools.lru_cache(maxsize=64)
@@ -104,6 +117,7 @@ class _Chunk(NamedTuple):
     steps: int
     column_words: int
     team: int
+    stages: int
     shared_bytes: int
 
 
@@ -122,21 +136,44 @@ class _Kernel:
         may_be_odd = tiles.has_own_kernels(task.axes[-1].coarse)
         self.box = _box(tuple(phases.pixels), tuple(phases.halos), tile.rows, may_be_odd)
         self.extents = [size + halo for size, halo in zip(self.box, phases.halos, strict=True)]
+        self.extents[-1], self.packet = self._row(self.extents[-1])
         self.window_pixels = math.prod(self.extents) * self.source_phases
         # The four planes of a vec4 start 8 banks apart.
         self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
-        self.count = self.column_tiles * math.prod(map(ceil_div, phases.pixels, self.box))
-        self.slots = task.limits.multiprocessors * blocks
+        self.results = math.prod(task.geometry.shape(task.which.result))
+        self.count = self.column_tiles * math.prod(phases.pieces(self.box))
+
+    def _row(self, extent: int) -> tuple[int, int]:
+        """A window's extent on the last axis, and the width of its packets."""
+        last, upward, width = self.task.axes[-1], self.task.upward, tiles.packet(self.task)
+        if last.stride > 1 and not upward:
+            return extent, 1
+        apart, halo = last.stride // self.phases.merged[-1], self.phases.halos[-1]
+        starts = [
+            (last.pad + i) // last.stride - halo if upward else -last.pad for i in range(apart)
+        ]
+        lead = width - 1 if self.box[-1] % width else max(start % width for start in starts)
+        return tiles.widened(extent, lead, width)
 
     def schedule(self) -> Schedule | None:
-        chunk, tile = self._largest_chunk(), self.tile
+        chunk, tile = self._largest_chunk(2), self.tile
+        # Only what needs no registers on its way can be fetched two chunks ahead.
+        deeper = self._largest_chunk(3) if self.task.item_bytes == 4 else None
+        if (
+            chunk
+            and deeper
+            and deeper.steps * (1 + 2 * self.exact) >= min(chunk.steps, ENOUGH_STEPS)
+        ):
+            chunk = deeper
         if chunk is None or 4 * self._arranged(chunk) > MOST_WORKSPACE_BYTES or self.count >= 2**30:
             return None
         name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {self.blocks}"
-        name += f", {math.prod(self.phases.merged)} phases"
-        return Schedule(name, self._cycles(chunk), functools.partial(self._program, name, chunk))
+        name += f", {math.prod(self.phases.merged)} phases" + ", spread" * self.phases.is_spread
+        share = min(self._shares(chunk), key=functools.partial(self._cycles, chunk))
+        program = functools.partial(self._program, name, chunk, share)
+        return Schedule(name, self._cycles(chunk, share), program)
 
-    def _largest_chunk(self) -> _Chunk | None:
+    def _largest_chunk(self, most_stages: int) -> _Chunk | None:
         """That the registers and the shared memory allow."""
         task, tile, pair = self.task, self.tile, 4 // self.task.item_bytes
         all_words, unit = ceil_div(task.channels[0], pair), 4 // math.gcd(4, self.source_phases)
@@ -144,34 +181,41 @@ class _Kernel:
             vec4s = ceil_div(words * self.source_phases, 4)
             steps = ceil_div(math.prod(self.phases.taps) * vec4s, 2)
             count = self.source_outer * ceil_div(all_words, words)
-            staging = tiles.staging(self.window_pixels, words, tile.threads, pair)
+            staging = tiles.staging(
+                task, self.window_pixels, self.packet, words, tile.threads, True
+            )
             column_words = (1 + self.exact) * steps * 8 * tile.columns
-            stages = min(count, 2) * (column_words + 4 * vec4s * self.pitch)
-            shared = 4 * max(stages, tile.columns * (tile.rows + 4))
+            stages = min(count, most_stages)
+            shared = 4 * max(
+                stages * (column_words + 4 * vec4s * self.pitch), tile.columns * (tile.rows + 4)
+            )
             if (
                 steps <= MOST_STEPS
                 and staging.registers <= tile.spare_registers(self.blocks, self.exact)
                 and shared <= tiles.shared_bytes_for(task.limits, self.blocks)
             ):
-                return _Chunk(words, count, vec4s, steps, column_words, staging.team, shared)
+                return _Chunk(
+                    words, count, vec4s, steps, column_words, staging.team, stages, shared
+                )
         return None
 
     def _arranged(self, chunk: _Chunk) -> int:
         """The words of W, once it is laid out for the kernel."""
         return self.column_tiles * chunk.in_sum * chunk.column_words
 
-    def _split_k(self, chunk: _Chunk) -> tuple[int, int]:
-        """The blocks that share a sum, and the chunks of each."""
-        share = 2 * ceil_div(chunk.in_sum, 2 * max(self.slots // self.count, 1))
-        share = max(share, LEAST_SPLIT_CHUNKS)
-        return ceil_div(chunk.in_sum, share), share
+    def _shares(self, chunk: _Chunk) -> list[int]:
+        """The chunks that a block may take. Blocks that share a sum should fill whole waves."""
+        slots = self.task.limits.multiprocessors * self.blocks
+        fitting = {waves * slots // self.count for waves in range(1, tiles.MOST_WAVES + 1)}
+        splits = {1, *fitting, *[each // 2 for each in fitting]}
+        most = MOST_SPLIT_BYTES // (4 * self.results)
+        return sorted({ceil_div(chunk.in_sum, max(min(each, most), 1)) for each in splits})
 
-    def _program(self, name: str, chunk: _Chunk, real: Task) -> Program:
-        tile, (splits, split_chunks) = self.tile, self._split_k(chunk)
+    def _program(self, name: str, chunk: _Chunk, split_chunks: int, real: Task) -> Program:
+        tile, splits = self.tile, ceil_div(chunk.in_sum, split_chunks)
         window_steps = packed_strides(self.extents)
-        moves = [
-            axis.dilate * step for axis, step in zip(self.task.axes, window_steps, strict=True)
-        ]
+        rows = zip(self.task.axes, self.phases.spreads, window_steps, strict=True)
+        moves = [axis.dilate // spread * step for axis, spread, step in rows]
         shifts = tiles.flat_offsets(self.phases.taps, moves)
         offsets = [shift + 4 * i * self.pitch for shift in shifts for i in range(chunk.vec4s)]
         source = real.source(
@@ -180,10 +224,11 @@ class _Kernel:
             MERGED=tuple(self.phases.merged),
             OUTER_PHASES=self.phases.outer,
             BOX=tuple(self.box),
+            SPREAD=tuple(self.phases.spreads),
             BOX_PIXELS=math.prod(self.box),
             TILE_CHANNELS=self.channels,
             CHUNK=chunk.words,
-            STAGES=min(chunk.in_sum, 2),
+            STAGES=chunk.stages,
             SPLITS=splits,
             SPLIT_CHUNKS=split_chunks,
             STEPS=chunk.steps,
@@ -191,23 +236,25 @@ class _Kernel:
             VEC4_OFFSETS=(*offsets, 0),  # An odd vec4 out meets weights of zero.
             PLANE_PITCH=self.pitch,
             WINDOW_STEPS=tuple(window_steps),
-            WINDOW_PIXELS=self.window_pixels,
+            WINDOW_EXTENTS=tuple(self.extents),
+            PACKET=self.packet,
+            WINDOW_PACKETS=self.window_pixels // self.packet,
             WINDOW_TEAM=chunk.team,
         )
-        pieces = list(map(ceil_div, _phases(real, self.phases.first).pixels, self.box))
+        pieces = _phases(real, self.phases.first, self.phases.is_spread).pieces(self.box)
         results = math.prod(real.geometry.shape(real.which.result)) if splits > 1 else 0
         blocks, arranged = self.column_tiles * math.prod(pieces) * splits, self._arranged(chunk)
         launches = (
-            Launch("arrange", ceil_div(arranged // (1 + self.exact), 256), 256),
+            Launch("arrange", ceil_div(arranged // (1 + self.exact), 4 * 256), 256),
             Launch("correlate", blocks, tile.threads, chunk.shared_bytes),
             *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
         )
         workspace_bytes = 4 * (arranged + splits * results)
         return Program(name, source, launches, real.sizes(pieces, results), workspace_bytes, True)
 
-    def _cycles(self, chunk: _Chunk) -> float:
+    def _cycles(self, chunk: _Chunk, chunks: int) -> float:
         """One block's cycles on its multiprocessor, by what it keeps busy, times the waves."""
-        task, tile, (splits, split_chunks) = self.task, self.tile, self._split_k(chunk)
+        task, tile, splits = self.task, self.tile, ceil_div(chunk.in_sum, chunks)
         products = costs.products(chunk.steps, tile.rows, tile.columns, self.exact)
         staged = chunk.words * 4 // task.item_bytes * self.window_pixels
         loads = staged / costs.WINDOW_ELEMENTS_PER_CYCLE
@@ -220,10 +267,10 @@ class _Kernel:
             stores *= scattered
         else:
             loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
-        chunks = min(chunk.in_sum, split_chunks)
         busy = chunks * costs.overlapped(products, loads) + stores
         waiting = costs.CHUNK_WAIT + max(costs.LOAD_LATENCY - max(products, loads), 0)
-        wave = costs.side_by_side(self.blocks, busy, chunks * waiting + costs.BLOCK_WAIT)
-        cycles = ceil_div(self.count * splits, self.slots) * wave
-        cycles += (splits > 1) * (costs.ADD_SPLITS + costs.ADD_SPLIT * splits)
+        waiting = chunks * waiting * (costs.THIRD_STAGE if chunk.stages > 2 else 1)
+        count, units = self.count * splits, task.limits.multiprocessors
+        cycles = costs.in_waves(count, units, self.blocks, busy, waiting + costs.BLOCK_WAIT)
+        cycles += costs.adding(splits, self.results)
         return cycles + self._arranged(chunk) / costs.ARRANGED_WORDS_PER_CYCLE

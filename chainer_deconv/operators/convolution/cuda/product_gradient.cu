@@ -6,6 +6,7 @@
 // halo.
 
 TABLE(box, BOX)
+TABLE(window_extent, WINDOW_EXTENTS)  // the fine pixels under a box, widened to whole packets
 TABLE(window_step, WINDOW_STEPS)
 
 INLINE constexpr int pixels_after(int axis) { return product_from<box>(axis + 1); }
@@ -16,13 +17,10 @@ constexpr int WINDOW_WORDS = (TILE_CHANNELS * PLANE_PITCH + 3) / 4 * 4,
               STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 
 struct Window {
-  static constexpr int PIXELS = WINDOW_PIXELS, TEAM = WINDOW_TEAM, PLANES = TILE_CHANNELS,
-                       PITCH = PLANE_PITCH, CHANNELS = FINE_CHANNELS;
-  static constexpr bool OF_SAMPLES = true;
-  static INLINE constexpr int extent(int axis) {
-    return axis < APART ? box(axis)
-                        : (box(axis) - 1) * stride(axis) + (ksize(axis) - 1) * dilate(axis) + 1;
-  }
+  static constexpr int WIDTH = WINDOW_PACKET, PACKETS = WINDOW_PACKETS, TEAM = WINDOW_TEAM,
+                       PLANES = TILE_CHANNELS, PITCH = PLANE_PITCH, CHANNELS = FINE_CHANNELS;
+  static constexpr bool OF_SAMPLES = true, IS_LEFT = true;
+  static INLINE constexpr int extent(int axis) { return window_extent(axis); }
   static INLINE constexpr int step(int axis) {
     return axis < APART ? advance(axis) * stride(axis) : 1;
   }
@@ -30,9 +28,9 @@ struct Window {
 };
 
 struct Columns {
-  static constexpr int PIXELS = 8 * STEPS, TEAM = COLUMN_TEAM, PLANES = COLUMNS, PITCH = 4,
-                       CHANNELS = COARSE_CHANNELS;
-  static constexpr bool OF_SAMPLES = true;
+  static constexpr int WIDTH = PACKET, PACKETS = 8 * STEPS / PACKET, TEAM = COLUMN_TEAM,
+                       PLANES = COLUMNS, PITCH = 4, CHANNELS = COARSE_CHANNELS;
+  static constexpr bool OF_SAMPLES = true, IS_LEFT = false;
   static INLINE constexpr int extent(int axis) { return box(axis); }
   static INLINE constexpr int step(int axis) { return advance(axis); }
   static INLINE int place(int axis, int i) {
@@ -52,7 +50,8 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
 
   Stager<Window> window;
   Stager<Columns> columns;
-  const auto fetch = [&](number flat) {
+  const int lead = -sizes.pad[LAST] & (WINDOW_PACKET - 1);
+  const auto fetch = [&](number flat, word* stage) {
     number coarse[AXES], fine[AXES];
     unsigned taps = tap_set;
     INSIDE_OUT(axis) {
@@ -60,45 +59,34 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
       fine[axis] = coarse[axis] * stride(axis) - sizes.pad[axis];
       if (axis < APART) fine[axis] += next_digit(&taps, ksize(axis)) * dilate(axis);
     }
+    fine[LAST] -= lead;
     columns.locate(sizes.coarse, coarse);
-    columns.fetch(first, sizes.coarse, COARSE_CHANNELS - coarse_channel);
+    columns.fetch(first, sizes.coarse, COARSE_CHANNELS - coarse_channel, stage);
     window.locate(sizes.fine, fine);
-    window.fetch(second, sizes.fine, FINE_CHANNELS - fine_channel);
+    window.fetch(second, sizes.fine, FINE_CHANNELS - fine_channel, stage + COLUMN_WORDS);
   };
-  const auto stage = [](number flat) { return shared_words() + flat % 2 * STAGE_WORDS; };
-  const auto put = [&](number flat) {
-    columns.put<false>(stage(flat));
-    window.put<true>(stage(flat) + COLUMN_WORDS);
-  };
-  const number start = int64(sizes.count) * part / sizes.parts,
-               stop = int64(sizes.count) * (part + 1) / sizes.parts;
-  fetch(start);
-  put(start);
-
   Tile tile(
-      [](unsigned row) {
-        int offset = 0;
+      [&](unsigned row) {
+        int offset = lead;
         INSIDE_OUT(axis)
           if (axis >= APART)
             offset += next_digit(&row, ksize(axis)) * dilate(axis) * window_step(axis);
         return offset + int(row % TILE_CHANNELS) * PLANE_PITCH;
       },
       stride(LAST));
-#pragma unroll 1
-  for (number flat = start; flat < stop; ++flat) {
-    publish();
-    if (flat + 1 < stop) fetch(flat + 1);
-    tile.start_chunk(stage(flat) + COLUMN_WORDS, stage(flat));
-    if (flat + 1 < stop) put(flat + 1);
-    tile.finish_chunk();
-  }
+  sum_chunks<STAGE_WORDS>(
+      tile, int64(sizes.count) * part / sizes.parts, int64(sizes.count) * (part + 1) / sizes.parts,
+      fetch, [&](word* stage) { columns.put(stage), window.put(stage + COLUMN_WORDS); });
 
-  float* const sums = workspace + part * WEIGHTS + filter_at(group, coarse_channel, fine_channel) +
-                      tap_set * TILE_TAPS;
-  tile.each_sum([&](int row, int column, float sum) {
-    const int channel = row / TILE_TAPS;
-    if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
-        coarse_channel + column < COARSE_CHANNELS)
-      sums[filter_at(0, column, channel) + row % TILE_TAPS] = sum;
-  });
+  const auto write = [&](auto* sums, auto convert) {
+    sums += filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
+    tile.each_sum([&](int row, int column, float sum) {
+      const int channel = row / TILE_TAPS;
+      if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
+          coarse_channel + column < COARSE_CHANNELS)
+        sums[filter_at(0, column, channel) + row % TILE_TAPS] = convert(sum);
+    });
+  };
+  if (sizes.parts == 1) write(out, [](float sum) { return narrow(sum); });
+  else write(workspace + part * WEIGHTS, [](float sum) { return sum; });
 }

@@ -12,7 +12,7 @@ from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
 from chainer_deconv.operators.convolution.geometry import Axis
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
-MOST_WORKSPACE_BYTES = 256 << 20
+MOST_WORKSPACE_BYTES = 64 << 20
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
 BLOCKS = [
@@ -44,7 +44,8 @@ def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
                 found := _schedule(task, exact, tile, blocks, apart)
             ):
                 yield found
-                break
+                if task.axes[apart].dilate == 1:  # A dilation's halo may cost more than it saves.
+                    break
 
 
 def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> Schedule | None:
@@ -52,7 +53,7 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
     tile_taps = math.prod(axis.kernel for axis in axes[apart:])
     row_tiles = ceil_div(fine, tile.rows // tile_taps)
     tile_channels = ceil_div(fine, row_tiles)
-    pixels = _pixels(task)
+    pixels, packet = _pixels(task), tiles.packet(task)
     vec4_pitch = 4 * tile.columns + 4  # so that the pixels of a run go to different banks
 
     # The largest box that the registers and the shared memory allow.
@@ -61,12 +62,13 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
             continue
         box = _box(axes, pixels, apart, box_pixels)
         extents = _extents(axes, box, apart)
-        window = tiles.staging(math.prod(extents), tile_channels, tile.threads, pair)
-        columns = tiles.staging(box_pixels, tile.columns, tile.threads, pair)
+        extents[-1], width = tiles.widened(extents[-1], -axes[-1].pad % packet, packet)
+        window = tiles.staging(task, math.prod(extents), width, tile_channels, tile.threads, True)
+        columns = tiles.staging(task, box_pixels, packet, tile.columns, tile.threads, False)
         if window.registers + columns.registers > tile.spare_registers(blocks, exact):
             continue
         pitch, *window_steps = _padded_steps(
-            tuple(a._replace(coarse=0, fine=0, pad=0) for a in axes), tuple(extents), apart
+            tuple(a._replace(coarse=0, fine=0, pad=0) for a in axes), tuple(extents), apart, width
         )
         shared = 8 * (parts * box_pixels // 4 * vec4_pitch + tile_channels * pitch + 3)
         if shared <= tiles.shared_bytes_for(task.limits, blocks):
@@ -82,14 +84,34 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
         * task.geometry.taps
         // tile_taps
     )
-    slots = task.limits.multiprocessors * blocks
-    shares = max(min(slots // units, count // 4), 1)
-    if 4 * task.weights * shares > MOST_WORKSPACE_BYTES or count >= 2**30:
+    if count >= 2**30:
         return None
+
+    # One chunk's cycles on its multiprocessor, by what it keeps busy.
+    products = costs.products(box_pixels / 8, tile.rows, tile.columns, exact)
+    staged = pair * (tile_channels * math.prod(extents) + tile.columns * box_pixels)
+    loads = staged / costs.GRADIENT_ELEMENTS_PER_CYCLE * (1 + costs.GRADIENT_RUN_COST / box[-1])
+    loads += box_pixels / 8 * tile.rows / costs.ROWS_READ_PER_CYCLE
+    busy = costs.overlapped(products, loads)
+    waiting = costs.GRADIENT_CHUNK_WAIT + max(costs.LOAD_LATENCY - busy, 0)
+    stores, multiprocessors = (
+        tile.rows * tile.columns / costs.RESULTS_PER_CYCLE,
+        task.limits.multiprocessors,
+    )
+
+    def cycles(parts: int) -> float:
+        chunks = ceil_div(count, parts)
+        own = chunks * busy + stores, chunks * waiting + costs.GRADIENT_BLOCK_WAIT
+        waves = costs.in_waves(units * parts, multiprocessors, blocks, *own)
+        return waves + costs.adding(parts, task.weights)
+
+    fitting = [waves * multiprocessors * blocks // units for waves in range(tiles.MOST_WAVES + 1)]
+    most = min(count // 2, MOST_WORKSPACE_BYTES // (4 * task.weights))
+    shares = min((max(min(each, most), 1) for each in fitting), key=cycles)
     pixel_steps = [
         step * (1 if a < apart else axes[a].stride) for a, step in enumerate(window_steps)
     ]
-    name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {blocks}"
+    name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {blocks}, {tile_taps} taps"
 
     def program(real: Task) -> Program:
         source = real.source(
@@ -103,7 +125,11 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
             VEC4_OFFSETS=tuple(tiles.flat_offsets(box, pixel_steps)[::4]),
             PLANE_PITCH=pitch,
             WINDOW_STEPS=tuple(window_steps),
-            WINDOW_PIXELS=math.prod(extents),
+            WINDOW_EXTENTS=tuple(extents),
+            STAGES=2,
+            PACKET=packet,
+            WINDOW_PACKET=width,
+            WINDOW_PACKETS=math.prod(extents) // width,
             WINDOW_TEAM=window.team,
             COLUMN_TEAM=columns.team,
         )
@@ -111,19 +137,11 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
         used = min(shares, math.prod(pieces))
         launches = Launch("sum_part", units * used, tile.threads, shared), real.adding_parts(used)
         sizes = real.sizes(pieces, math.prod(pieces), used)
+        if used == 1:
+            return Program(name, source, launches[:1], sizes, 0, True)
         return Program(name, source, launches, sizes, 4 * real.weights * used, True)
 
-    # One chunk's cycles on its multiprocessor, by what it keeps busy.
-    products = costs.products(box_pixels / 8, tile.rows, tile.columns, exact)
-    staged = pair * (tile_channels * math.prod(extents) + tile.columns * box_pixels)
-    loads = staged / costs.GRADIENT_ELEMENTS_PER_CYCLE * (1 + costs.GRADIENT_RUN_COST / box[-1])
-    busy = costs.overlapped(
-        products, loads + box_pixels / 8 * tile.rows / costs.ROWS_READ_PER_CYCLE
-    )
-    waiting = costs.GRADIENT_CHUNK_WAIT + max(costs.LOAD_LATENCY - busy, 0)
-    wave = ceil_div(count, shares) * costs.side_by_side(blocks, busy, waiting)
-    cycles = ceil_div(units * shares, slots) * (wave + costs.GRADIENT_BLOCK_WAIT)
-    return Schedule(name, cycles, program)
+    return Schedule(name, cycles(shares), program)
 
 
 def _pixels(task: Task) -> list[int]:
@@ -149,7 +167,9 @@ def _box(axes: Sequence[Axis], sizes: Sequence[int], apart: int, box_pixels: int
 
 
 @functools.lru_cache(maxsize=1024)
-def _padded_steps(axes: tuple[Axis, ...], extents: tuple[int, ...], apart: int) -> list[int]:
+def _padded_steps(
+    axes: tuple[Axis, ...], extents: tuple[int, ...], apart: int, width: int
+) -> list[int]:
     """The steps of a window's planes and axes, padded so that a warp's reads meet in few banks."""
 
     def with_pads(row_pad: int, plane_pad: int) -> list[int]:
@@ -166,5 +186,5 @@ def _padded_steps(axes: tuple[Axis, ...], extents: tuple[int, ...], apart: int) 
         words = {row + word * axes[-1].stride for row in rows for word in range(4)}
         return max(collections.Counter(word % 32 for word in words).values())
 
-    by_row = min(range(9), key=lambda pad: conflicts(with_pads(pad, 0)))
-    return min((with_pads(by_row, pad) for pad in range(0, 32, 2)), key=conflicts)
+    by_row = min(range(0, 8 * width + 1, width), key=lambda pad: conflicts(with_pads(pad, 0)))
+    return min((with_pads(by_row, pad) for pad in range(0, 32, max(width, 2))), key=conflicts)

@@ -23,6 +23,10 @@ INLINE word low_part(float value, word high) {
   return __float_as_uint(value - __uint_as_float(high));
 }
 
+// Tensor cores cut a float32 off. This factor first adds half of TF32's last digit, on average.
+// It changes no number that TF32 can hold, and is cheaper than rounding.
+INLINE word nudged(word value) { return __float_as_uint(__uint_as_float(value) * 1.000352f); }
+
 class Tile {
  public:
   // A thread reads, and has the sums of, rows 0 and 1 of each of its row tiles.
@@ -51,7 +55,9 @@ class Tile {
                   window[starts_[tile][j % 2] + vec4_offset(2 * (batch * BATCH + i) + j / 2)];
               // Half of TF32's last digit, added, rounds. A NaN that this spoils stays in the low
               // part.
-              rows[i][tile][0][j] = EXACT ? (value + 0x1000) & 0xffffe000 : value;
+              rows[i][tile][0][j] = EXACT       ? (value + 0x1000) & 0xffffe000
+                                    : PAIR == 1 ? nudged(value)
+                                                : value;
               if (EXACT)
                 rows[i][tile][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][tile][0][j]);
             }
@@ -105,3 +111,33 @@ class Tile {
   int starts_[ROW_TILES][2];
   float sums_[ROW_TILES][COLUMNS / 2], chunk_[ROW_TILES][COLUMNS / 2];
 };
+
+// Sums chunks `first` to `stop`, each in a stage of shared memory: its columns, then its window.
+// fetch(chunk, stage) starts to bring one, and put(stage) finishes the oldest.
+template <int STAGE_WORDS, class Fetch, class Put>
+INLINE void sum_chunks(Tile& tile, int first, int stop, Fetch fetch, Put put) {
+  constexpr int AHEAD = STAGES > 1 ? STAGES - 1 : 1;
+  const auto stage = [&](int chunk) {
+    return shared_words() + unsigned(chunk - first) % STAGES * STAGE_WORDS;
+  };
+  const auto request = [&](int chunk) {
+    if (chunk < stop) fetch(chunk, stage(chunk));
+    commit_copies();
+  };
+#pragma unroll 1
+  for (int i = 0; i < AHEAD; ++i) request(first + i);
+  await_copies<AHEAD - 1>();
+  put(stage(first));
+  // With time to spare, every other warpgroup fetches last, so that some always multiply.
+  const bool is_late = STAGES > 2 && __shfl_xor_sync(~0u, threadIdx.x / 128 % 2, 0);
+#pragma unroll 1
+  for (int chunk = first; chunk < stop; ++chunk) {
+    publish();
+    if (STAGES > 1 && !is_late) request(chunk + AHEAD);
+    tile.start_chunk(stage(chunk) + COLUMN_WORDS, stage(chunk));
+    if (is_late) request(chunk + AHEAD);
+    await_copies<AHEAD - 1>();
+    if (STAGES > 1 && chunk + 1 < stop) put(stage(chunk + 1));
+    tile.finish_chunk();
+  }
+}

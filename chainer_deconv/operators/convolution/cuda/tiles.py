@@ -12,6 +12,8 @@ from chainer_deconv.operators.convolution.gpu.program import Program, Task
 FILES = [f"cuda/{name}.cuh" for name in ("instructions", "tile", "stager")]
 WIDTHS = (8, 16, 32, 48, 64, 96, 128)  # columns that take at most three instructions
 LEAST_CAPABILITY = 80
+MOST_WIDENING = 1.6  # of a window's row, to whole packets
+MOST_WAVES = 4  # of blocks that share sums
 
 
 class Schedule(NamedTuple):
@@ -50,14 +52,31 @@ class Staging(NamedTuple):
     registers: int
 
 
-def staging(pixels: int, planes: int, threads: int, pair: int) -> Staging:
-    def with_team(team: int) -> Staging:
-        rounds = ceil_div(pixels, team)
-        return Staging(team, rounds * (pair * ceil_div(planes, threads // team) + 2))
+def packet(task: Task) -> int:
+    """The adjacent pixels that can be copied at once."""
+    last = task.axes[-1]
+    return math.gcd(4, last.coarse, last.fine)
+
+
+def widened(extent: int, lead: int, width: int) -> tuple[int, int]:
+    """A row's extent in whole packets, and their width. Short rows would grow too much."""
+    grown = ceil_div(extent + lead, width) * width
+    return (grown, width) if grown <= MOST_WIDENING * extent else (extent, 1)
+
+
+def staging(
+    task: Task, pixels: int, width: int, planes: int, threads: int, is_left: bool
+) -> Staging:
+    packets, is_copied = pixels // width, is_left and task.item_bytes == 4
+    held = 0 if is_copied else max(width, 4 // task.item_bytes)  # registers for each packet
+
+    def with_team(team: int) -> tuple[int, Staging]:
+        rounds, shares = ceil_div(packets, team), ceil_div(planes, threads // team)
+        return rounds * (max(held, 1) * shares + 3), Staging(team, rounds * (held * shares + 3))
 
     teams = [team for team in (threads, 256, 128, 64, 32) if threads % team == 0]
-    teams += [team for team in (16, 8) if pixels <= team]
-    return min(map(with_team, teams), key=lambda found: found.registers)
+    teams += [team for team in (16, 8, 4, 2) if packets <= team or team * width >= 32]
+    return min(map(with_team, teams), key=lambda found: found[0])[1]
 
 
 def width_for(columns: int) -> int:
@@ -78,9 +97,9 @@ def typical(task: Task) -> Task:
     """The task that stands for all of similar sizes."""
     axes = []
     for axis in task.geometry.axes:
-        size = (
-            axis.coarse if has_own_kernels(axis.coarse) else power_of_two(axis.coarse) * 7 // 8 - 1
-        )
+        size = axis.coarse
+        if not has_own_kernels(size):  # Whether packets fit stays the same.
+            size = power_of_two(size) * 7 // 8 - (1 if size % 4 else 4)
         axes.append(
             axis._replace(coarse=size, fine=max(axis.fine + (size - axis.coarse) * axis.stride, 1))
         )

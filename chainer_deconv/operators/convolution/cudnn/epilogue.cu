@@ -1,27 +1,34 @@
-// Apply a bias, which may be null, and a slope, in place.
-// The array is (n, channels, length), with the length counted in packets.
+// One pass over the result of cuDNN, in place: the bias, the slope and, if MENDS, window.h.
+// sizes.count counts packets of WIDTH results, which lie within one channel.
 
-#include "devices/cuda/packets.cuh"
-#include "operators/convolution/gpu/epilogue.h"
+struct alignas(WIDTH* ITEM_BYTES) Packet {
+  item at[WIDTH];
+};
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    add_bias(Packet* __restrict__ array, const item* __restrict__ bias, int64 count, int64 channels,
-             int64 length, real slope) {
+KERNEL_NAMED(epilogue, BLOCK_THREADS, 1) {
+  Packet* const packets = reinterpret_cast<Packet*>(out);
   // Last block first: the end of the array was written last, and may still be in the cache.
-  const int64 first = int64(gridDim.x - 1 - blockIdx.x) * (THREADS * IN_FLIGHT) + threadIdx.x;
+  const number start = number(gridDim.x - 1 - BLOCK) * (BLOCK_THREADS * IN_FLIGHT) + THREAD;
   Packet held[IN_FLIGHT];
-#pragma unroll
-  for (int step = 0; step < IN_FLIGHT; ++step)
-    if (first + step * THREADS < count) held[step] = array[first + step * THREADS];
-#pragma unroll
-  for (int step = 0; step < IN_FLIGHT; ++step) {
-    const int64 index = first + step * THREADS;
-    if (index >= count) return;
-    const int64 row = quotient(index, length);
-    const real offset = bias ? widen(bias[row - quotient(row, channels) * channels]) : 0;
-#pragma unroll
-    for (int i = 0; i < WIDTH; ++i)
-      held[step].at[i] = finish(widen(held[step].at[i]) + offset, slope);
-    array[index] = held[step];
+  UNROLLED(step, IN_FLIGHT)
+    if (start + step * BLOCK_THREADS < sizes.count)
+      held[step] = packets[start + step * BLOCK_THREADS];
+  real total = 0;
+  UNROLLED(step, IN_FLIGHT) {
+    const number index = start + step * BLOCK_THREADS;
+    if (index >= sizes.count) break;
+    number row = index;
+    next_piece(&row, sizes.pieces[0]);
+    const real offset = bias ? widen(bias[row % (GROUPS * TARGET_CHANNELS)]) : 0;
+    UNROLLED(i, WIDTH) {
+      const real sum = widen(held[step].at[i]) + offset;
+      held[step].at[i] = finish(sum, slope), total += sum;
+    }
+    if (bias || RECTIFIED) packets[index] = held[step];
   }
+  if (!MENDS || total == total) return;
+#pragma unroll 1
+  for (int i = 0; i < IN_FLIGHT * WIDTH; ++i)
+    if (const number index = start + i / WIDTH * BLOCK_THREADS; index < sizes.count)
+      redo_if_nan(first, second, bias, out, sizes, slope, index * WIDTH + i % WIDTH);
 }

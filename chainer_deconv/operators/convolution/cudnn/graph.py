@@ -4,7 +4,6 @@ A deconvolution is cuDNN's backward-data pass, so its "image" is our fine array.
 """
 
 import functools
-import math
 from typing import Any, cast
 
 import cudnn
@@ -12,10 +11,8 @@ import cudnn
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import packed_strides
 from chainer_deconv.core.settings import Settings
-from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.cudnn import handle, lock
-from chainer_deconv.devices.cuda.device import Gpu, by_value
-from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.devices.cuda.device import Gpu
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
 from chainer_deconv.operators.convolution.cuda import launching
 from chainer_deconv.operators.convolution.cudnn import planning
@@ -79,10 +76,9 @@ class _Graph:
         plan: Plan = functools.partial(self._execute, index, size)
         if self.layout.has_margins:
             plan = functools.partial(self._with_margins, plan)
-        if self.problem.dtypes[3:] or self.problem.is_rectified:
-            plan = _with_epilogue(self.problem, self.device, plan)
-        if self.may_spread_nan:
-            program = planning.redo(Task.of(self.problem, self.device.limits))
+        if self.problem.dtypes[3:] or self.problem.is_rectified or self.may_spread_nan:
+            task = Task.of(self.problem, self.device.limits)
+            program = planning.epilogue(task, self.may_spread_nan)
             plan = functools.partial(_in_turn, (plan, launching(self.problem, program)))
         return self.device.on_any_arrays(plan, self.problem.dtype)
 
@@ -141,22 +137,6 @@ class _Graph:
         result.set_output(True).set_dim(list(shape)).set_stride(packed_strides(shape))
         result.set_uid(3)
         return first, second, result
-
-
-def _with_epilogue(problem: Problem, device: Gpu, plan: Plan) -> Plan:
-    shape, item_bytes, sum_dtype = problem.outputs[0][0], problem.dtype.itemsize, problem.sum_dtype
-    width = packets.width(item_bytes, math.prod(shape[2:]))
-    count, length = math.prod(shape) // width, math.prod(shape[2:]) // width
-    code = packets.source(planning.EPILOGUE, item_bytes, width, RECTIFIED=problem.is_rectified)
-    launch = device.launcher(code, Launch("add_bias", packets.blocks(count), packets.THREADS))
-    sizes = [by_value(number, "i8") for number in (count, shape[1], length)]
-
-    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        plan(inputs, outputs, scalars)
-        bias = inputs[2].data if inputs[2:] else device.null
-        launch((outputs[0].data, bias, *sizes, by_value(scalars[0], sum_dtype)))
-
-    return run
 
 
 def _in_turn(plans: tuple[Plan, ...], inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:

@@ -7,15 +7,13 @@ from typing import NamedTuple
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.kernels import Launch
 from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Pass, Role
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
 from chainer_deconv.operators.convolution.problem import Problem
 
-EPILOGUE = "operators/convolution/cudnn/epilogue.cu"
-
 _INDEX_LIMIT = 2**31
-_REDO_SHARE = 16  # results for each thread
 _GROUP_TILE = 32  # channels
 
 
@@ -76,11 +74,15 @@ def may_spread_nan(problem: Problem, settings: Settings) -> bool:
     return joins and is_allowed and problem.which is not Pass.FILTER_GRADIENT
 
 
-def redo(task: Task) -> Program:
-    source = task.source(["gpu/window.h", "cudnn/redo.cu"], SHARE=_REDO_SHARE)
-    count, threads = math.prod(task.geometry.shape(task.which.result)), task.block_threads
-    launch = Launch("redo", ceil_div(count, threads * _REDO_SHARE), threads)
-    return Program("redo", source, (launch,), task.sizes([1] * len(task.axes), count), 0, True)
+def epilogue(task: Task, mends: bool) -> Program:
+    shape, threads = task.geometry.shape(task.which.result), task.block_threads
+    width = packets.width(task.item_bytes, length := math.prod(shape[2:]))
+    constants = {"WIDTH": width, "IN_FLIGHT": packets.IN_FLIGHT, "MENDS": mends}
+    source = task.source(["gpu/window.h", "cudnn/epilogue.cu"], **constants)
+    count = math.prod(shape) // width
+    launch = Launch("epilogue", ceil_div(count, threads * packets.IN_FLIGHT), threads)
+    sizes = task.sizes([length // width] * len(task.axes), count)
+    return Program("epilogue", source, (launch,), sizes, 0, True)
 
 
 def _with_equal_pads(axis: Axis) -> Axis:

@@ -35,8 +35,12 @@ class Task(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, limits: Limits) -> "Task":
-        item_bytes = problem.dtype.itemsize
-        return Task(problem.which, problem.geometry, item_bytes, limits, problem.is_rectified)
+        geometry, item_bytes = problem.geometry, problem.dtype.itemsize
+        # A 1x1 kernel sees one long row, which fills tiles better.
+        if all(a == UNIT_AXIS._replace(coarse=a.coarse, fine=a.coarse) for a in geometry.axes):
+            size = math.prod(geometry.fine_size)
+            geometry = geometry._replace(axes=(UNIT_AXIS._replace(coarse=size, fine=size),))
+        return Task(problem.which, geometry, item_bytes, limits, problem.is_rectified)
 
     @property
     def sum_bytes(self) -> int:
