@@ -10,7 +10,14 @@ from chainer_deconv.core import settings
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 
-STAY = contextlib.nullcontext()
+
+class _Stay:
+    """A null context that runs no Python, since each layer enters one."""
+
+    __enter__ = __exit__ = staticmethod("".format)
+
+
+STAY: contextlib.AbstractContextManager[Any] = _Stay()  # type: ignore[assignment]
 
 
 class Device:

@@ -59,8 +59,7 @@ def _axes(x: Shape, gamma: Shape, given: Shape | None) -> Axes:
     return Axes(axis, kept, expander, (math.prod(x[:first]), math.prod(gamma), math.prod(x[stop:])))
 
 
-def _as_map(x: Array, axis: Any, *of_channels: Array) -> tuple[Axes, Array]:
-    """With x as (samples, channels, pixels)."""
+def _checked_axes(x: Array, axis: Any, *of_channels: Array) -> Axes:
     require_floats(x, *of_channels)
     shape = of_channels[0].shape
     axes = _axes(x.shape, shape, None if axis is None else tuple(axis))
@@ -71,7 +70,7 @@ def _as_map(x: Array, axis: Any, *of_channels: Array) -> tuple[Axes, Array]:
     require(axes.as_map[2] > 1 or is_small, "each channel has one pixel")
     if len(shape) != 1:
         require(all(each.flags.c_contiguous for each in of_channels), "a parameter is strided")
-    return axes, x.reshape(axes.as_map)
+    return axes
 
 
 def _like(gamma: Array, flat: Arrays) -> Arrays:
@@ -87,37 +86,36 @@ def _batch(node: Any, inputs: Arrays) -> Runner:
     require(not any(node._input_layouts), "its layout is not channels-first")
     (x, gamma, beta), has_averages = inputs, node.running_mean is not None
     averages = (node.running_mean, node.running_var) if has_averages else ()
-    axes, as_map = _as_map(x, node.axis, gamma, beta, *averages)
+    axes = _checked_axes(x, node.axis, gamma, beta, *averages)
+    absent = () if has_averages else (None, None)
     require(x.size > gamma.size, "Chainer warns of a batch of one element")
     scalars, dtype = numbers(node.eps, node.decay), np.promote_types(x.dtype, gamma.dtype)
     normalize, impl = (
-        normalization.normalizer(as_map, gamma, dtype),
+        normalization.normalizer(x, axes.as_map, gamma, dtype),
         GeneralBatchNormalizationImpl(),
     )
 
     def forward(node: Any, inputs: Arrays) -> Arrays:
-        x, gamma, beta = inputs
-        averages = _flat((node.running_mean, node.running_var)) if has_averages else (None, None)
-        y, *found = normalize((x.reshape(axes.as_map), *_flat((gamma, beta)), *averages), scalars)
-        node.mean, node.var, node.inv_std = _like(gamma, found)
+        averages = (node.running_mean, node.running_var) if has_averages else ()
+        y, *found = normalize((inputs[0], *_flat((*inputs[1:], *averages)), *absent), scalars)
+        node.mean, node.var, node.inv_std = _like(inputs[1], found)
         node.axis, node.key_axis, node.expander, _ = axes
         node._impl, node._input_indexes_to_retain = impl, (0, 1)
         node._output_layouts = (None,)
-        return (y.reshape(x.shape),)
+        return (y,)
 
     return forward
 
 
 def _gradients(node: Any, axis: Any, x: Array, gamma: Array, gy: Array, groups: int = 0) -> Runner:
-    axes, as_map = _as_map(x, axis, gamma, *(() if groups else (node.mean, node.inv_std)))
+    axes = _checked_axes(x, axis, gamma, *(() if groups else (node.mean, node.inv_std)))
     require(gy.shape == x.shape, "its gradient does not fit x")
-    differentiate = normalization.differentiator(as_map, gamma, groups)
+    differentiate = normalization.differentiator(x, axes.as_map, gamma, groups)
 
     def backward(node: Any, arrays: Arrays) -> Arrays:
         x, gamma, gy = arrays
-        maps = x.reshape(axes.as_map), gy.reshape(axes.as_map)
-        gx, *sums = differentiate((*maps, *_flat((gamma, node.mean, node.inv_std))), ())
-        return gx.reshape(x.shape), *_like(gamma, sums)
+        gx, *sums = differentiate((x, gy, *_flat((gamma, node.mean, node.inv_std))), ())
+        return gx, *_like(gamma, sums)
 
     return backward
 
@@ -140,29 +138,30 @@ def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
 
 def _fixed(node: Any, inputs: Arrays) -> Runner:
     require_size(inputs[0], 1 / 4)
-    axes, as_map = _as_map(inputs[0], node.axis, *inputs[1:])
-    normalize, eps = normalization.fixed_normalizer(as_map, inputs[1]), numbers(node.eps)
+    axes = _checked_axes(inputs[0], node.axis, *inputs[1:])
+    normalize, eps = (
+        normalization.fixed_normalizer(inputs[0], axes.as_map, inputs[1]),
+        numbers(node.eps),
+    )
 
     def forward(node: Any, inputs: Arrays) -> Arrays:
-        (y,) = normalize((inputs[0].reshape(axes.as_map), *_flat(inputs[1:])), eps)
+        (y,) = normalize((inputs[0], *_flat(inputs[1:])), eps)
         node.retain_inputs((0, 1, 3, 4))
         node.axis, node.key_axis, node.expander, _ = axes
-        return (y.reshape(inputs[0].shape),)
+        return (y,)
 
     return forward
 
 
 def _fixed_backward(node: Any, x: Array, *others: Array) -> Arrays:
     require_size(x, 1 / 64)
-    as_map, (gamma, mean, variance) = _as_map(x, node.axis, *others[:3])[1], _flat(others[:3])
-    inv_var, gy = 1 / (variance + numbers(node.eps)[0]), others[3].reshape(as_map.shape)
-    inv_std, differentiate = (
-        inv_var**0.5,
-        normalization.differentiator(as_map, gamma, is_fixed=True),
-    )
-    gx, ggamma, gbeta = differentiate((as_map, gy, gamma, mean, inv_std), ())
+    axes, (gamma, mean, variance) = _checked_axes(x, node.axis, *others[:3]), _flat(others[:3])
+    require(others[3].shape == x.shape, "its gradient does not fit x")
+    inv_std = (inv_var := 1 / (variance + numbers(node.eps)[0])) ** 0.5
+    differentiate = normalization.differentiator(x, axes.as_map, gamma, is_fixed=True)
+    gx, ggamma, gbeta = differentiate((x, others[3], gamma, mean, inv_std), ())
     flat = ggamma, gbeta, -gamma * inv_std * gbeta, -0.5 * inv_var * gamma * ggamma
-    return gx.reshape(x.shape), *_like(others[0], flat)
+    return gx, *_like(others[0], flat)
 
 
 def _group_axis(node: Any, x: Array) -> Shape:
@@ -173,16 +172,14 @@ def _group_axis(node: Any, x: Array) -> Shape:
 
 def _group(node: Any, inputs: Arrays) -> Runner:
     x, gamma, beta = inputs
-    axes, as_map = _as_map(x, _group_axis(node, x), gamma, beta)
+    axes = _checked_axes(x, _group_axis(node, x), gamma, beta)
     dtype, scalars = np.promote_types(x.dtype, gamma.dtype), numbers(node.eps, 0)
-    normalize = normalization.normalizer(as_map, gamma, dtype, node.groups)
+    normalize = normalization.normalizer(x, axes.as_map, gamma, dtype, node.groups)
 
     def forward(node: Any, inputs: Arrays) -> Arrays:
-        x, gamma, beta = inputs
-        found = normalize((x.reshape(axes.as_map), gamma, beta, None, None), scalars)
-        y, node.mean, _, node.inv_std = found
+        y, node.mean, _, node.inv_std = normalize((*inputs, None, None), scalars)
         node.retain_inputs((0, 1))
-        return (y.reshape(x.shape),)
+        return (y,)
 
     return forward
 
@@ -199,15 +196,15 @@ def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
     require(x.ndim == 2, "it is not a matrix")
     require_long(x, x.shape[1], 4 * SHORTEST_ROW)
     one = device_of(x).xp.ones(1, dtype := sum_dtype(x.dtype))
-    normalize = normalization.normalizer(x[:, None], one, dtype, 1)
-    return [*normalize((x[:, None], one, one * 0, None, None), numbers(node.eps, 0)), one]
+    normalize = normalization.normalizer(x, (len(x), 1, x.shape[1]), one, dtype, 1)
+    return [*normalize((x, one, one * 0, None, None), numbers(node.eps, 0)), one]
 
 
 @declining
 def _layer(node: Any, inputs: Arrays) -> Arrays:
     x, gamma, beta = inputs
     require(gamma.shape == beta.shape == x.shape[1:], "a parameter does not fit x")
-    y = pointwise.run("multiply_add", _standardize(node, *inputs)[0][:, 0], gamma, beta)
+    y = pointwise.run("multiply_add", _standardize(node, *inputs)[0], gamma, beta)
     node.retain_inputs((0, 1))
     return (y,)
 
@@ -215,11 +212,11 @@ def _layer(node: Any, inputs: Arrays) -> Arrays:
 def _layer_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
     require(gamma.shape == x.shape[1:], "a parameter does not fit x")
     standard, mean, _, inv_std, one = _standardize(node, x, gamma, gy)
-    scaled = pointwise.run("multiply", gy, gamma)[:, None]
-    differentiate = normalization.differentiator(x[:, None], one, 1)
-    gx = differentiate((x[:, None], scaled, one, mean, inv_std), ())[0]
-    terms = pointwise.run("multiply", gy, standard[:, 0], dtype=one.dtype), gy
-    return gx[:, 0], *(each.sum(0, one.dtype).astype(gamma.dtype, copy=False) for each in terms)
+    scaled = pointwise.run("multiply", gy, gamma)
+    differentiate = normalization.differentiator(x, (len(x), 1, x.shape[1]), one, 1)
+    gx = differentiate((x, scaled, one, mean, inv_std), ())[0]
+    terms = pointwise.run("multiply", gy, standard, dtype=one.dtype), gy
+    return gx, *(each.sum(0, one.dtype).astype(gamma.dtype, copy=False) for each in terms)
 
 
 ROWS = [

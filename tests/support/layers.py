@@ -24,6 +24,7 @@ TABLE = {
     "kernel 3, stride 2": Layer((5, 4), 3, 2, 1, extra=1),
     "kernel = stride": Layer((6, 9), 2, 2, c_in=19, c_out=7),
     "kernel < stride": Layer((4, 3), (1, 2), 3),  # leaves pixels with only the bias
+    "strided 1x1": Layer((4, 8), 1, 2, extra=1, c_in=40, c_out=36),
     "1x1": Layer((4, 4), 1, c_in=16, c_out=16),
     "one pixel": Layer((1, 1), 4, c_in=33, c_out=5),
     "linear": Layer((1, 1), (2, 8), batch=5, c_in=48, c_out=6, groups=2),

@@ -88,7 +88,7 @@ class Gpu(Device):
     def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
         if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
             return super().allocator(shape, dtype)
-        return functools.partial(self.xp.empty, shape, dtype)
+        return functools.partial(self.xp.ndarray, shape, dtype)
 
     def assign(self, target: Array, source: Array) -> None:
         target[...] = self.xp.asarray(source)

@@ -10,10 +10,14 @@ _CYCLES_PER_ELEMENT, _CYCLES_PER_ROW = 2, 100
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    pixels = task.outputs[0][0][2]
-    cycles = task.size * (_CYCLES_PER_ELEMENT + _CYCLES_PER_ROW / pixels)
-    (candidate,) = core_kernel(task.title, settings, cycles, *task.options[1])
-    kernel = candidate.build()
+    (shape, _, options), maps = task.options, 2 if task.title == "normalization_gradients" else 1
+    cycles = task.size * (_CYCLES_PER_ELEMENT + _CYCLES_PER_ROW / shape[2])
+    (candidate,) = core_kernel(task.title, settings, cycles, *options)
+    on_maps = candidate.build()
+
+    def kernel(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        inputs = *[each.reshape(shape) for each in inputs[:maps]], *inputs[maps:]
+        on_maps(inputs, (outputs[0].reshape(shape), *outputs[1:]), scalars)
 
     def normalize(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         kernel(inputs[:3], outputs, scalars[:1])

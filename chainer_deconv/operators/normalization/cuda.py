@@ -18,7 +18,7 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
 
 
 def _plan(task: Task) -> Plan:
-    device, (shape, dtype), (side, options) = cast(Gpu, task.device), task.outputs[0], task.options
+    device, dtype, (shape, side, options) = cast(Gpu, task.device), task.outputs[0][1], task.options
     if side not in (dtype, sum_dtype(dtype)):
         raise Refusal("gamma is neither of the type of x, nor of that in which it is summed")
     groups, is_gradient = options[0] if options else 0, task.title == "normalization_gradients"

@@ -17,7 +17,7 @@ from chainer_deconv.operators.resampling.taps import tables
 
 SUM, MAXIMUM, PICK, GATHER = range(4)
 
-_PLANES = 4
+_PLANES = {"THREAD_PLANES": 8, "WARP_PLANES": 4}
 _LONG_ROW, _LONG_WINDOW = 16, 1024  # From this many taps, a warp makes each sum, in float64.
 
 
@@ -30,7 +30,7 @@ def _plan(task: Task) -> Plan:
     (shape, dtype), (lines, transposed) = task.outputs[0], task.options
     mode = {"weighted_sums": SUM, "maxima": MAXIMUM}.get(task.title, GATHER if transposed else PICK)
     file = "operators/resampling/kernel.cu"
-    source = packets.source(file, dtype.itemsize, MODE=mode, AXES=len(lines), PLANES=_PLANES)
+    source = packets.source(file, dtype.itemsize, MODE=mode, AXES=len(lines), **_PLANES)
     kernel, found = device.kernel(source, "resample"), tables(lines, transposed, mode != SUM)
     sizes = [line.outsize if transposed else line.size for line in lines]
     if max(sizes + [len(inputs) for _, inputs, _ in found]) >= 2**31 - packets.WARP:
@@ -46,7 +46,8 @@ def _plan(task: Task) -> Plan:
     numbers = [planes, math.prod(sizes), outputs, int(is_long)]
     for size, outsize, table in zip(sizes, shape[2:], kept, strict=True):
         numbers += size, outsize, *[array.data.ptr for array in table]
-    threads = ceil_div(planes, _PLANES) * outputs * (packets.WARP if is_long else 1)
+    teams = ceil_div(planes, _PLANES["WARP_PLANES" if is_long else "THREAD_PLANES"]) * outputs
+    threads = teams * (packets.WARP if is_long else 1)
     grid, argument = (ceil_div(threads, packets.THREADS),), by_value(tuple(numbers), "i8")
 
     # The argument has only the tables' addresses, so the plan itself must keep them alive.

@@ -1,5 +1,5 @@
 // Reduce windows that are products of one list of taps for each of the AXES: see taps.py.
-// A team of threads makes one output of each of PLANES planes, which share the look-ups.
+// A team of threads makes one output of each of several planes, which share the look-ups.
 
 #include "devices/cuda/packets.cuh"
 
@@ -39,7 +39,7 @@ INLINE void each_tap(const Tables& tables, const Range (&ranges)[AXES], int64 in
   }
 }
 
-template <int TEAM, class Total>
+template <int TEAM, int PLANES, class Total>
 INLINE void reduce(const Element* __restrict__ x, int* __restrict__ numbers,
                    Element* __restrict__ y, const Tables& tables) {
   const int64 team = (int64(BLOCK) * THREADS + THREAD) / TEAM;
@@ -53,19 +53,20 @@ INLINE void reduce(const Element* __restrict__ x, int* __restrict__ numbers,
     const int64 outer = axis ? quotient(rest, table.outsize) : 0, at = rest - outer * table.outsize;
     ranges[axis] = {table.starts[at], table.starts[at + 1]}, rest = outer;
   }
-  int64 planes[PLANES];
+  // Planes beyond the last one repeat it.
+  const int count = min(tables.planes - group * PLANES, int64(PLANES));
+  const int64 first = group * PLANES, place = first * tables.outputs + output;
   Total totals[PLANES];
   int chosen[PLANES];
 #pragma unroll
   for (int j = 0; j < PLANES; ++j) {
-    planes[j] = min(group * PLANES + j, tables.planes - 1);
     totals[j] = MODE == MAXIMUM ? __uint_as_float(0xff800000) : 0;  // minus infinity
-    chosen[j] = MODE == PICK ? numbers[planes[j] * tables.outputs + output] : -1;
+    chosen[j] = MODE == PICK && j < count ? numbers[place + j * tables.outputs] : -1;
   }
   each_tap<TEAM>(tables, ranges, 0, MODE == SUM, [&](int64 input, real weight) {
+    int64 at = first * tables.inputs + input;
 #pragma unroll
-    for (int j = 0; j < PLANES; ++j) {
-      const int64 at = planes[j] * tables.inputs + input;
+    for (int j = 0; j < PLANES; at += ++j < count ? tables.inputs : 0) {
       const real value = x[at].get();
       if (MODE == SUM) totals[j] += value * weight;
       if (MODE == PICK && chosen[j] == int(weight)) totals[j] = value;
@@ -78,13 +79,13 @@ INLINE void reduce(const Element* __restrict__ x, int* __restrict__ numbers,
 #pragma unroll
   for (int j = 0; j < PLANES; ++j) {
     const real total = team_sum<TEAM>(totals[j]);
-    if (THREAD % TEAM || group * PLANES + j >= tables.planes) continue;
-    y[planes[j] * tables.outputs + output].set(0, total);
-    if (MODE == MAXIMUM) numbers[planes[j] * tables.outputs + output] = max(chosen[j], 0);
+    if (THREAD % TEAM || j >= count) continue;
+    y[place + j * tables.outputs].set(0, total);
+    if (MODE == MAXIMUM) numbers[place + j * tables.outputs] = max(chosen[j], 0);
   }
 }
 
 ENTRY(THREADS, 4) resample(const Element* x, int* numbers, Element* y, Tables tables) {
-  if (MODE == SUM && tables.is_long) reduce<WARP, double>(x, numbers, y, tables);
-  else reduce<1, real>(x, numbers, y, tables);
+  if (MODE == SUM && tables.is_long) reduce<WARP, WARP_PLANES, double>(x, numbers, y, tables);
+  else reduce<1, THREAD_PLANES, real>(x, numbers, y, tables);
 }

@@ -23,6 +23,7 @@ from chainer_deconv.operators.copying import assign
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
+COPY_PASSES = 3  # A padded copy is read and written, and gains less from threads than products do.
 
 _METHODS = direct, winograd, gemm, depthwise
 
@@ -59,7 +60,7 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
     for rewrite, layer, methods in forms:
         sizes = [math.prod(layer.geometry.shape(role)) for role in Role]
         cropped = rewrite.filters_copied + (sizes[Role.W] if layer.taps else 0)
-        terms = {"array": sum(sizes) + rewrite.copied, "cropped": cropped}
+        terms = {"array": sum(sizes) + COPY_PASSES * rewrite.copied, "cropped": cropped}
         terms["copy_call"] = rewrite.copy_calls + bool(layer.taps)
         task = rewrite.problem.which, layer.geometry, Vectors.of(level, item)
         for each in (each for method in methods for each in method.schedules(*task)):

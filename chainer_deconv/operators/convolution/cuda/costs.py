@@ -2,7 +2,7 @@
 
 They start from the hardware's rates, and were adjusted by hand until the estimates ranked kernels
 as the tuner's timings do, on the benchmark's layers on an H100 and an H200. On 49 passes of the
-benchmark's models, in TF32 on an H200, the first of seven kernels took 2.5% longer than the fastest.
+benchmark's models, in TF32 on an H200, the first of seven kernels took 2.5% longer than the best.
 ``python -m benchmarks.costs --gpu`` times the kernels in the estimates' order, to check them.
 """
 

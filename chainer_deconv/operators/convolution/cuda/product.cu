@@ -17,6 +17,10 @@ TABLE(window_step, WINDOW_STEPS)
 INLINE constexpr int phase_taps(int axis) { return ceil_div(ksize(axis), stride(axis)); }
 INLINE constexpr int halo(int axis) { return (phase_taps(axis) - 1) * dilate(axis); }
 INLINE constexpr int apart(int axis) { return stride(axis) / merged(axis); }
+// A phase beyond the kernel has no taps. A convolution leaves it out.
+INLINE constexpr int outer_phases(int axis) {
+  return UPWARD || apart(axis) < ksize(axis) ? apart(axis) : ksize(axis);
+}
 INLINE constexpr int merged_after(int axis) { return product_from<merged>(axis + 1); }
 
 constexpr int SOURCE_PHASES = UPWARD ? 1 : merged_after(0),
@@ -66,7 +70,7 @@ KERNEL_NAMED(arrange, 256, 1) {
       const int shift = next_digit(&shifts, phase_taps(axis)),
                 phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
       const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
-                      next_digit(&outer, apart(axis));
+                      next_digit(&outer, outer_phases(axis));
       exists &= own < ksize(axis);
       tap += own * tap_step, tap_step *= ksize(axis);
     }
@@ -152,10 +156,12 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const int tile_number = blockIdx.x / SPLITS % TILES;
   number flat = blockIdx.x / SPLITS / TILES, source_origin[AXES], target_origin[AXES];
   unsigned target_phase = tile_number;
+  bool has_taps = true;
   INSIDE_OUT(axis) {
     const number piece = next_piece(&flat, sizes.pieces[axis]);
     number pixel = piece / spread(axis) * box(axis) * spread(axis) + piece % spread(axis);
     const int phase = UPWARD ? next_digit(&target_phase, apart(axis)) : 0;
+    if (apart(axis) > ksize(axis)) has_taps &= phase < ksize(axis);
     if (UPWARD) pixel += (sizes.pad[axis] + apart(axis) - 1 - phase) / stride(axis);
     const number fine = pixel * stride(axis) + phase - sizes.pad[axis];
     source_origin[axis] = UPWARD ? pixel - halo(axis) : fine;
@@ -179,7 +185,8 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     if (SOURCE_OUTER > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
       unsigned outer_phase = serial / CHUNKS;
       number origin[AXES];
-      INSIDE_OUT(axis) origin[axis] = source_origin[axis] + next_digit(&outer_phase, apart(axis));
+      INSIDE_OUT(axis)
+        origin[axis] = source_origin[axis] + next_digit(&outer_phase, outer_phases(axis));
       stager.locate(source, origin);
     }
     stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
@@ -200,7 +207,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   // NVRTC unrolls a loop whole if it knows the count, whatever a pragma says.
   const int chunks =
       STAGES > 1 ? opaque(min(first_chunk + SPLIT_CHUNKS, SOURCE_OUTER * CHUNKS)) : 1;
-  sum_chunks<STAGE_WORDS>(tile, first_chunk, chunks, fetch,
+  sum_chunks<STAGE_WORDS>(tile, first_chunk, has_taps ? chunks : 0, fetch,
                           [&](word* stage) { stager.put(stage + COLUMN_WORDS); });
 
   const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,

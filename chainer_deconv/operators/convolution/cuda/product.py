@@ -42,6 +42,7 @@ class _Phases(NamedTuple):
     halos: list[int]  # These and the pixels count spreads.
     pixels: list[int]
     outer: int  # the phases that are not merged
+    live: int  # those of them that have taps
 
     @property
     def is_spread(self) -> bool:
@@ -76,8 +77,11 @@ def _phases(task: Task, first: int, is_spread: bool) -> _Phases:
         pixels = [ceil_div(a.fine + a.pad % m, a.stride) for a, m in zip(axes, merged, strict=True)]
     spreads = [axis.dilate if is_spread and axis.kernel > 1 else 1 for axis in axes[:-1]] + [1]
     halos = [(n - 1) * a.dilate // s for n, a, s in zip(taps, axes, spreads, strict=True)]
-    outer = math.prod(axis.stride for axis in axes[:first])
-    return _Phases(first, merged, taps, spreads, halos, list(map(ceil_div, pixels, spreads)), outer)
+    live = math.prod(min(axis.stride, axis.kernel) for axis in axes[:first])
+    outer = math.prod(axis.stride for axis in axes[:first]) if task.upward else live
+    return _Phases(
+        first, merged, taps, spreads, halos, list(map(ceil_div, pixels, spreads)), outer, live
+    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -267,9 +271,10 @@ class _Kernel:
             stores *= scattered
         else:
             loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
-        busy = chunks * costs.overlapped(products, loads) + stores
+        mean = chunks * self.phases.live / self.phases.outer
+        busy = mean * costs.overlapped(products, loads) + stores
         waiting = costs.CHUNK_WAIT + max(costs.LOAD_LATENCY - max(products, loads), 0)
-        waiting = chunks * waiting * (costs.THIRD_STAGE if chunk.stages > 2 else 1)
+        waiting = mean * waiting * (costs.THIRD_STAGE if chunk.stages > 2 else 1)
         count, units = self.count * splits, task.limits.multiprocessors
         cycles = costs.in_waves(count, units, self.blocks, busy, waiting + costs.BLOCK_WAIT)
         cycles += costs.adding(splits, self.results)

@@ -32,14 +32,14 @@ BLOCKS = [
 
 
 def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
-    kernels = [axis.kernel for axis in task.axes]
+    kernels, last = [axis.kernel for axis in task.axes], len(task.axes) - 1
     for threads, row_tiles, most_columns, blocks in BLOCKS:
         coarse = task.geometry.coarse_channels
         tile = Tile(
             threads, row_tiles, tiles.width_for(ceil_div(coarse, ceil_div(coarse, most_columns)))
         )
         # Leave as many of the inner axes' taps in the rows as fit, or else fewer.
-        for apart in range(1, len(kernels)):
+        for apart in [*(a for a in range(1, last) if kernels[a] > 1), last]:
             if math.prod(kernels[apart:]) <= tile.rows and (
                 found := _schedule(task, exact, tile, blocks, apart)
             ):

@@ -66,6 +66,8 @@ class ndarray:
     __array_priority__ = 100
 
     def __init__(self, host, memory):
+        if isinstance(host, tuple):  # As in CuPy: a shape and a dtype.
+            host, memory = (fresh := empty(host, memory))._host, fresh._memory
         self._host, self._memory, self.device = host, memory, cuda.DEVICE
         self.data = cuda.MemoryPointer(memory, host.ctypes.data)
         for name in "shape", "strides", "dtype", "size", "ndim", "itemsize", "nbytes", "flags":
