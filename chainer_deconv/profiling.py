@@ -18,6 +18,7 @@ import chainer
 
 from chainer_deconv import patching
 from chainer_deconv.compat.repairs import wrap
+from chainer_deconv.devices import CPU, find_device
 from chainer_deconv.engine import dispatch
 from chainer_deconv.graph import planned
 from chainer_deconv.graph.checks import array_of
@@ -104,7 +105,7 @@ class Profile(logging.Handler):
         # The nodes of a backward pass or an update belong to it.
         if any(top.phase != FORWARD or top.owner is node for top in self._stack()[-1:]):
             return stock(node, inputs)
-        self.on_gpu |= any(isinstance(array_of(each), chainer.cuda.ndarray) for each in inputs)
+        self.on_gpu |= any(find_device(array_of(each)) not in (None, CPU) for each in inputs)
         with self._section(Section(_kind(node), FORWARD, node)):
             return stock(node, inputs)
 

@@ -15,7 +15,6 @@ from chainer_deconv.capturing.step import Step
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import CUPY
 from chainer_deconv.graph.quick import is_watched
 
 NORMAL_CALLS = 2  # The first makes parameters and states, and the second meets old gradients.
@@ -82,9 +81,10 @@ class Steps:
         configuration = settings.of_chainer()
         if not arrays:
             raise ArgumentError("a captured function needs an array or a variable as an argument")
-        if {*map(type, arrays)} != {CUPY} or interception.is_active() or is_watched(configuration):
-            return self.function(*arguments, **named)
         device: Any = device_of(arrays[0])
+        is_on_gpu = not device.is_host and all(map(device.is_plain, arrays))
+        if not is_on_gpu or interception.is_active() or is_watched(configuration):
+            return self.function(*arguments, **named)
         with self.lock, device.current():
             stream = device.xp.cuda.get_current_stream().ptr
             key = repr((structure, configuration, settings.backend(), stream))

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from chainer_deconv.core import settings
@@ -28,7 +28,10 @@ class Device:
     backends: tuple[str, ...]  # that take its arrays, in order of preference
     backends_if_forced: tuple[str, ...] = ()
     in_chainer = True  # whether Chainer takes its arrays, which then behave as NumPy's do
+    is_host = False  # Elsewhere, work is launched, and reading a result waits for it.
+    shortest_row = 0  # that fills its vectors, which run along the last axis
     reads_any_strides = True  # whether its convolutions and sums take views as they are
+    signature: Callable[[Array], Hashable]  # all about an array that a plan may depend on
     block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
     cache_bytes: int  # of a temporary array that is to be read again at once
     small_size: int  # Below this many elements, the array library is done before our kernel starts.
@@ -42,6 +45,14 @@ class Device:
     def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
         """A caller that has read Chainer's configuration may pass it."""
         return settings.Settings(settings.backend())
+
+    def is_plain(self, array: object) -> bool:
+        """Whether it is an aligned array on this device, and of no subclass."""
+        return False
+
+    def can_update(self, array: object) -> bool:
+        """Whether it is plain, and a kernel can change it in place."""
+        return False
 
     def shares_memory_with(self, other: "Device") -> bool:
         return other is self

@@ -19,11 +19,6 @@ from chainer_deconv.devices import Device, device_of
 Runner = Callable[[Any, Sequence[Array]], Sequence[Array]]
 Planner = Callable[[Any, Sequence[Array]], Runner]
 
-CUPY = chainer.backends.cuda.ndarray
-SIGNATURES = {
-    np.ndarray: operator.attrgetter("shape", "strides", "dtype", "flags.aligned", "__class__"),
-    CUPY: operator.attrgetter("shape", "strides", "dtype", "data.device_id", "__class__"),
-}
 # By the patched method that they stand for. These give None instead of declining.
 PLANNERS: dict[object, Callable[[Any, Sequence[Array]], Runner | None]] = {}
 
@@ -54,12 +49,12 @@ def find(node: Any, arrays: Sequence[Array], configuration: dict[str, Any]) -> C
         return None
     device = device_of(arrays[0])
     try:
-        signatures = map(SIGNATURES[type(arrays[0])], arrays)
+        signatures = map(device.signature, arrays)
         settings = device.settings(configuration), _CONFIGURED(configuration)
         key: Any = kind, _METHODS(kind), settings, *_attributes(node), *signatures
         if call := _calls.get(key):
             return call
-    except (AttributeError, KeyError, TypeError):  # Something cannot be a key.
+    except (AttributeError, TypeError):  # Something cannot be a key.
         key = None
     if len({*map(type, arrays)}) > 1:
         return None
@@ -70,8 +65,8 @@ def find(node: Any, arrays: Sequence[Array], configuration: dict[str, Any]) -> C
         return Call(device, None, {})
     if len(_calls) >= _MOST_CALLS:
         forget()
-    name = "forward_gpu" if type(arrays[0]) is CUPY else "forward_cpu"
-    method = getattr(node, name) if _function(node.forward) is _DISPATCHER else node.forward
+    own = node.forward_cpu if device.is_host else node.forward_gpu
+    method = own if _function(node.forward) is _DISPATCHER else node.forward
     call = _calls[key] = Call(device, plan(method, node, arrays, device), {})
     return call
 
@@ -103,4 +98,4 @@ def _key_of(value: Any, kind: type) -> object:
     # Any other function or object may change, or hold much memory.
     if kind is types.FunctionType and value.__qualname__.isidentifier():
         return value
-    return SIGNATURES[kind](value)
+    return device_of(value).signature(value)  # Anything but an array raises a TypeError.

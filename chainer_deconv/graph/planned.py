@@ -39,9 +39,9 @@ class Planned:
         try:
             arrays.append(_backprop_utils._reduce(gradients)._data[0])
             wanted = [x._requires_grad for x in inputs]
-            signatures = map(calls.SIGNATURES[type(arrays[-1])], arrays)
+            signatures = map(call.device.signature, arrays)
             key = method, self.settings_of(call.device), *wanted, *signatures
-        except (AttributeError, KeyError):  # An array is missing, or is not plain.
+        except AttributeError:  # An array is missing, or of another kind.
             return None
         if key not in call.backward:
             call.backward[key] = calls.plan(node.backward, node, arrays, call.device)

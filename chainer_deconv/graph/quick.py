@@ -12,7 +12,7 @@ from chainer_deconv.core.errors import DECLINES
 from chainer_deconv.core.settings import of_chainer
 from chainer_deconv.graph import calls
 
-ARRAYS = np.ndarray, calls.CUPY
+ARRAYS = np.ndarray, chainer.backends.cuda.ndarray
 
 _Variable, _Node = chainer.Variable, chainer.variable.VariableNode
 

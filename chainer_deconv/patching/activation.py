@@ -11,11 +11,11 @@ from chainer.functions.activation.sigmoid import Sigmoid
 from chainer.functions.activation.tanh import Tanh
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
-from chainer_deconv.graph.calls import CUPY, Runner
+from chainer_deconv.devices import device_of
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import channel_sum, pointwise
 from chainer_deconv.patching.table import (
     FORWARD,
-    SHORTEST_ROW,
     Row,
     backward_row,
     declining,
@@ -98,7 +98,7 @@ def _prelu_backward(node: Any, x: Array, W: Array, gy: Array) -> tuple[Array, Ar
     gx = pointwise.run("prelu_gradient", gy, x, _slopes(W, x))
     terms = pointwise.run("prelu_slope_gradient", gy, x, dtype=sum_dtype(x.dtype))
     terms = terms.reshape(len(x), W.size, -1)
-    is_long = terms.shape[2] >= SHORTEST_ROW or type(x) is CUPY
+    is_long = terms.shape[2] >= device_of(x).shortest_row
     gW = channel_sum.run(terms, W.dtype) if is_long else terms.sum((0, 2)).astype(W.dtype)
     return gx, gW.reshape(W.shape)
 

@@ -16,7 +16,7 @@ from chainer.functions.array.space2depth import Space2Depth
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import CUPY, Runner
+from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.copying import assign
 from chainer_deconv.operators.resampling.taps import Borders
@@ -124,7 +124,7 @@ def _pad(node: Any, inputs: Sequence[Array]) -> Runner:
     pairs = list(zip(both.tolist(), x.shape, strict=True))
     require(min([min(pair) for pair, _ in pairs]) >= 0, "a width is negative")
     require(is_constant or all(max(pair) < n for pair, n in pairs), "it is wider than the array")
-    if type(x) is CUPY and not value:
+    if not (device_of(x).is_host or value):
         return _gathering(x, [Borders(n, pair[0], pair[1], mode) for pair, n in pairs])
     allocate = device_of(x).allocator(tuple(sum(pair) + n for pair, n in pairs), x.dtype)
     copy, inside = (

@@ -11,6 +11,7 @@ import numpy as np
 from chainer.functions.connection.linear import LinearFunction
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
+from chainer_deconv.devices import device_of
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.cpu.gemm import FEW_PIXELS
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
@@ -27,7 +28,7 @@ from chainer_deconv.patching.table import (
 
 
 def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
-    require(type(x) is np.ndarray, "cuBLAS is as fast")
+    require(device_of(x).is_host, "cuBLAS is as fast")
     require_floats(x, W, *b)
     fits = x.ndim == W.ndim == 2 and x.shape[1] == W.shape[1]
     require(fits and all(each.shape == W.shape[:1] for each in b), "its arrays do not fit")

@@ -17,7 +17,6 @@ from chainer_deconv.operators import channel_sum, pointwise, softmax
 from chainer_deconv.patching.table import (
     ANYWHERE,
     FORWARD,
-    SHORTEST_ROW,
     Row,
     backward_row,
     declining,
@@ -38,7 +37,7 @@ def _as_map(x: Array, axis: Any = 1) -> Array:
     require_floats(x)
     require(isinstance(axis, int) and -x.ndim <= axis < x.ndim, "its axis is unusual")
     pixels = math.prod(x.shape[axis % x.ndim + 1 :])
-    require_long(x, pixels, 2 * SHORTEST_ROW)
+    require_long(x, pixels, 2)
     return x.reshape(-1, x.shape[axis], pixels)
 
 
@@ -72,7 +71,7 @@ def _total(terms: Array) -> Array:
 @declining
 def _cross_entropy(node: Any, inputs: Arrays) -> Arrays:
     x, t = inputs
-    require(type(x) is np.ndarray or not chainer.is_debug(), "debug mode checks the labels")
+    require(device_of(x).is_host or not chainer.is_debug(), "debug mode checks the labels")
     y, losses = softmax.cross_entropy(_as_map(x), *_labels(node, x, t))
     node.retain_inputs((0, 1))
     if node.cache_score:

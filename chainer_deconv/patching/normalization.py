@@ -23,7 +23,6 @@ from chainer_deconv.graph.calls import Runner
 from chainer_deconv.operators import normalization, pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
-    SHORTEST_ROW,
     Row,
     backward_row,
     declining,
@@ -66,7 +65,7 @@ def _checked_axes(x: Array, axis: Any, *of_channels: Array) -> Axes:
     for each in of_channels:
         require(each.shape == shape, "a parameter or a statistic does not fit x")
     # Each channel would be gathered from all over the array.
-    is_small = type(x) is not np.ndarray and x.size < device_of(x).small_size
+    is_small = not (device := device_of(x)).is_host and x.size < device.small_size
     require(axes.as_map[2] > 1 or is_small, "each channel has one pixel")
     if len(shape) != 1:
         require(all(each.flags.c_contiguous for each in of_channels), "a parameter is strided")
@@ -194,7 +193,7 @@ def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
     require_size(x)
     require_floats(x, *others)
     require(x.ndim == 2, "it is not a matrix")
-    require_long(x, x.shape[1], 4 * SHORTEST_ROW)
+    require_long(x, x.shape[1], 4)
     one = device_of(x).xp.ones(1, dtype := sum_dtype(x.dtype))
     normalize = normalization.normalizer(x, (len(x), 1, x.shape[1]), one, dtype, 1)
     return [*normalize((x, one, one * 0, None, None), numbers(node.eps, 0)), one]

@@ -126,7 +126,7 @@ def _mean(node: Any) -> str:
 
 def _average_pooling(node: Any, inputs: Arrays) -> Runner:
     x = _input(inputs)
-    require(_mean(node) == "mean" or type(x) is np.ndarray, "it leaves out the padding")
+    require(_mean(node) == "mean" or device_of(x).is_host, "it leaves out the padding")
     lines, noted = (
         _windows(node, x.shape[2:], _mean(node)),
         {"_in_shape": x.shape, "_in_dtype": x.dtype},
@@ -174,7 +174,7 @@ def _unpooling_gradient(node: Any, inputs: Arrays) -> Runner:
 @declining
 def _upsampling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
-    require_long(x, x.shape[-1], 2)
+    require_long(x, x.shape[-1], 1 / 4)
     lines = _unpooling_windows(node, x, (node.outh, node.outw))
     y = resampling.at_taps(x, _indices(node, x), lines, transposed=True)
     node._in_dtype, (node.outh, node.outw) = x.dtype, y.shape[2:]
@@ -184,7 +184,7 @@ def _upsampling(node: Any, inputs: Arrays) -> Arrays:
 @declining
 def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
     gy = _input(inputs)
-    require_long(gy, gy.shape[-1], 3)
+    require_long(gy, gy.shape[-1], 3 / 8)
     return (resampling.at_taps(gy, _indices(node, gy), _windows(node, gy.shape[2:], "one")),)
 
 

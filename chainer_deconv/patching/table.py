@@ -13,13 +13,12 @@ from chainer.backends import intel64
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import DECLINES, Declined
 from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.graph.calls import CUPY, Planner, Runner
+from chainer_deconv.graph.calls import Planner, Runner
 from chainer_deconv.graph.gradients import Variables
 from chainer_deconv.graph.quick import arrays_if_no_graph, result_of
 
 FORWARD = "forward_cpu", "forward_gpu"
 ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
-SHORTEST_ROW = 8  # Vectors run along the last axis.
 TOO_SMALL = "it is so small that Chainer is as fast"
 
 _FLOATS = {np.dtype(letter) for letter in "efd"}
@@ -109,48 +108,38 @@ def numbers(*values: Any) -> tuple[float, ...]:
 
 def require_size(array: Array, least: float = 1, size: int | None = None) -> None:
     """For what Chainer does in several steps. `least` counts the CPU's small sizes."""
-    if type(array) is not CUPY and (array.size if size is None else size) < least * CPU.small_size:
+    if (array.size if size is None else size) < least * CPU.small_size and device_of(array).is_host:
         raise Declined(TOO_SMALL)
 
 
 def require_large(array: Array, least: float = 16) -> None:
     """For what NumPy and CuPy do in one pass at memory speed. NumPy is slow at float16."""
-    if type(array) is CUPY:
-        require(array.size >= device_of(array).small_size, TOO_SMALL)
-    else:
-        require_size(array, 1 if array.itemsize == 2 else least)
+    factor = least if (device := device_of(array)).is_host and array.itemsize > 2 else 1
+    require(array.size >= factor * device.small_size, TOO_SMALL)
 
 
 def require_floats(*arrays: Array) -> None:
-    if type(first := arrays[0]) is CUPY:
-        index = first.data.device_id
-        for array in arrays:
-            if type(array) is not CUPY or array.data.device_id != index:
-                raise Declined("its arrays are not all on one GPU")
-            if array.dtype not in _FLOATS or not array.size:
-                raise Declined("an array is empty, or not float16, float32 or float64")
-        return
+    device = device_of(arrays[0])
     for array in arrays:
-        if type(array) is not np.ndarray:
-            raise Declined("it has a kernel only for plain NumPy and CuPy arrays")
-        if array.dtype not in _FLOATS or not array.flags.aligned or not array.size:
-            raise Declined("an array is empty, unaligned, or not float16, float32 or float64")
-    if intel64.should_use_ideep(">=auto"):
+        if not device.is_plain(array):
+            raise Declined("its arrays are not all plain, aligned and on one device")
+        if array.dtype not in _FLOATS or not array.size:
+            raise Declined("an array is empty, or not float16, float32 or float64")
+    if device.is_host and intel64.should_use_ideep(">=auto"):
         raise Declined("it runs on iDeep")
 
 
 def require_rows(*arrays: Array) -> None:
-    """NumPy would follow another order of the axes, where our kernels would gather."""
+    """NumPy would follow another order of the axes, where vectors would gather."""
     for array in arrays:
         if (
-            type(array) is np.ndarray
-            and not array.flags.c_contiguous
-            and (array.shape[-1] < SHORTEST_ROW or array.strides[-1] not in (0, array.itemsize))
+            not array.flags.c_contiguous
+            and (shortest := device_of(array).shortest_row)
+            and (array.shape[-1] < shortest or array.strides[-1] not in (0, array.itemsize))
         ):
             raise Declined("an array's last axis is short, or not contiguous")
 
 
-def require_long(array: Array, length: int, least: int = SHORTEST_ROW) -> None:
-    """The CPU's vectors need rows of some length."""
-    if length < least and type(array) is not CUPY:
-        raise Declined("its rows are short")
+def require_long(array: Array, length: int, rows: float = 1) -> None:
+    """`rows` counts the shortest rows of the array's device."""
+    require(length >= rows * device_of(array).shortest_row, "its rows are short")

@@ -9,8 +9,7 @@ from chainer import Parameter
 from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 
-from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.graph.calls import CUPY
+from chainer_deconv.devices import CPU, device_of, find_device
 from chainer_deconv.graph.quick import gradient_of
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
@@ -24,7 +23,6 @@ from chainer_deconv.patching.table import (
 from chainer_deconv.patching.update_rules import (
     LEAST_SIZES,
     RECIPES,
-    is_regular,
     require_tensors,
 )
 
@@ -37,10 +35,14 @@ def _grouped(parameters: Iterable[Any], key_of: Callable[[Any], Any]) -> dict[An
     groups = collections.defaultdict(list)
     for parameter in parameters:
         array, scale, key = parameter._data[0], parameter._loss_scale, None
-        is_plain = type(parameter) is Parameter and parameter._layout is None
-        is_plain = is_plain and is_regular(array) and is_regular(gradient_of(parameter))
+        device = (
+            find_device(array)
+            if type(parameter) is Parameter and parameter._layout is None
+            else None
+        )
+        is_plain = device and device.can_update(array) and device.can_update(gradient_of(parameter))
         if is_plain and array.size and isinstance(scale, _SCALES) and (own := key_of(parameter)):
-            key = own, array.dtype, scale, array.data.device_id if type(array) is CUPY else None
+            key = own, array.dtype, scale, device
         groups[key].append(parameter)
     return groups
 
@@ -102,7 +104,7 @@ def _one_step_on(rule: Any) -> Any:
 
 def _is_small(parameter: Any) -> bool:
     least = LEAST_SIZES.get(type(parameter.update_rule), 0) * CPU.small_size
-    return type(array := parameter._data[0]) is np.ndarray and array.size < least
+    return CPU.is_plain(array := parameter._data[0]) and array.size < least
 
 
 def _update_all(parameters: list[Any]) -> None:
@@ -170,7 +172,8 @@ def _check_gradients(optimizer: Any) -> Any:
     totals = []
     for parameter in optimizer.target.params():
         require_floats(gradient := parameter.grad)
-        if type(gradient) is CUPY or (gradient.itemsize == 2 and gradient.size >= CPU.small_size):
+        is_slow = gradient.itemsize == 2 and gradient.size >= CPU.small_size  # in NumPy
+        if is_slow or not device_of(gradient).is_host:
             totals.append(channel_sum.run(gradient.reshape(1, 1, -1), np.dtype("f8")))
         else:
             require(np.isfinite(gradient).all(), "a gradient is not finite")

@@ -1,19 +1,17 @@
 """Chainer's update rules, as lines of rules.h."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from chainer.optimizers.adam import AdamRule
 from chainer.optimizers.momentum_sgd import MomentumSGDRule
 from chainer.optimizers.rmsprop import RMSpropRule
 from chainer.optimizers.sgd import SGDRule
 
 from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
-from chainer_deconv.core.errors import Declined
-from chainer_deconv.devices import CPU
-from chainer_deconv.graph.calls import CUPY
+from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.operators import update
 from chainer_deconv.patching.table import (
     TOO_SMALL,
@@ -27,6 +25,8 @@ from chainer_deconv.patching.table import (
 
 Tensor = tuple[Array, ...]  # a parameter, its gradient and its states
 Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
+
+_SHAPE, _DTYPE = map(operator.attrgetter, ("shape", "dtype"))
 
 
 def _sgd(rule: Any, dtype: Dtype) -> Recipe:
@@ -76,21 +76,13 @@ def require_tensors(tensors: list[Tensor]) -> None:
     """The arrays of each have one shape, and each place has one dtype."""
     first = tensors[0]
     require_floats(*first)
-    kinds = [(type(array), array.dtype) for array in first]
-    require(kinds[2:] == kinds[:1] * len(kinds[2:]), "its states differ in dtype")
-    for arrays in tensors:
-        shape = arrays[0].shape
-        for array, (kind, dtype) in zip(arrays, kinds, strict=True):
-            if type(array) is not kind or array.dtype != dtype or array.shape != shape:
-                raise Declined("a gradient or a state does not fit its parameter")
-            if not is_regular(array):
-                raise Declined("an array is strided on a GPU, unaligned or read-only")
-
-
-def is_regular(array: Array) -> bool:
-    if type(array) is CUPY:
-        return bool(array._c_contiguous)
-    return type(array) is np.ndarray and array.flags.behaved
+    dtypes, can_update = [array.dtype for array in first], device_of(first[0]).can_update
+    require(dtypes[2:] == dtypes[:1] * len(dtypes[2:]), "its states differ in dtype")
+    shapes = [arrays[0].shape for arrays in tensors]
+    for arrays, dtype in zip(zip(*tensors, strict=True), dtypes, strict=True):
+        require(all(map(can_update, arrays)), "an array is elsewhere, strided or read-only")
+        fits = [*map(_SHAPE, arrays)] == shapes and {*map(_DTYPE, arrays)} == {dtype}
+        require(fits, "a gradient or a state does not fit its parameter")
 
 
 def _update_core(kind: type) -> Row:

@@ -1,6 +1,7 @@
 """The host as a device."""
 
 import contextlib
+import operator
 import os
 import sys
 from typing import Any
@@ -22,6 +23,8 @@ class Cpu(Device):
     xp = np
     backends = "native", "numpy"
     backends_if_forced = ("opencl",)
+    is_host, shortest_row = True, 8
+    signature = operator.attrgetter("shape", "strides", "dtype", "flags.aligned", "__class__")
     block_bytes, cache_bytes = 12 << 20, 1 << 20
     small_size = 1 << 14
     index_dtype = np.dtype(np.intp)
@@ -37,6 +40,12 @@ class Cpu(Device):
         if (forced := settings.backend()) == "opencl":
             return settings.Settings(forced, opencl_device=settings.opencl_device())
         return settings.Settings(forced, simd_level=settings.simd_level())
+
+    def is_plain(self, array: object) -> bool:
+        return type(array) is np.ndarray and array.flags.aligned
+
+    def can_update(self, array: object) -> bool:
+        return type(array) is np.ndarray and array.flags.behaved
 
     def assign(self, target: Array, source: Array) -> None:
         # NumPy converts float16 one number at a time.

@@ -33,6 +33,7 @@ _CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-front
 class Gpu(Device):
     backends = "cupy", "cudnn"
     reads_any_strides = False
+    signature = operator.attrgetter("shape", "strides", "dtype", "data.device_id", "__class__")
     block_bytes = cache_bytes = 256 << 20
     small_size = 1 << 22
     index_dtype = np.dtype(np.int32)
@@ -84,6 +85,13 @@ class Gpu(Device):
         if not (chainer := configuration or settings.of_chainer()):
             return super().settings()
         return _settings(settings.backend(), settings.workspace_limit, *_CONFIGURED(chainer))
+
+    def is_plain(self, array: Any) -> bool:
+        return type(array) is self.xp.ndarray and array.data.device_id == self.index
+
+    def can_update(self, array: Any) -> bool:
+        is_own = type(array) is self.xp.ndarray and array.data.device_id == self.index
+        return bool(is_own and array._c_contiguous)
 
     def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
         if math.prod(shape) * dtype.itemsize > _MOST_BYTES:

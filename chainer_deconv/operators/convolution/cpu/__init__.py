@@ -23,7 +23,7 @@ from chainer_deconv.operators.copying import assign
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
-COPY_PASSES = 3  # A padded copy is read and written, and gains less from threads than products do.
+COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
 _METHODS = direct, winograd, gemm, depthwise
 

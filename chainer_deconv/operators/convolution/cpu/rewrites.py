@@ -117,7 +117,6 @@ def _padded(array: Array, shape: Shape) -> Array:
     if array.shape == shape:
         return array
     whole = CPU.empty(shape, array.dtype)
-    for axis, size in enumerate(array.shape):
-        assign(whole[(*[slice(None)] * axis, slice(size, None))], np.zeros((), array.dtype))
+    assign(whole, np.zeros((), array.dtype))
     assign(whole[tuple(map(slice, array.shape))], native.aligned(array))
     return whole
