@@ -84,7 +84,7 @@ def time_in_turns(calls: dict[str, Call], machine: Machine, rounds: int) -> dict
             machine.rest()
             warm_up = machine.seconds(call)
             # A slow call gains nothing from being warmed up.
-            slow = warm_up > 5 * turn
+            slow = warm_up > 5 * turn and not machine.on_gpu
             samples[name].append(
                 warm_up if slow else machine.seconds(call, int(turn / warm_up) + 1)
             )
