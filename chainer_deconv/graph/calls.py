@@ -35,8 +35,9 @@ class Call(NamedTuple):
     forward: Runner | None
     backward: dict[Any, Runner | None]  # by what the backward pass depends on
 
-    def __deepcopy__(self, memo: object) -> "Call":
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A node that is pickled or copied has None instead, and takes the general way."""
+        return type(None), ()
 
 
 _calls: dict[Any, Call] = {}

@@ -1,5 +1,8 @@
 """A call that is like an earlier one skips its planning. Any difference must be noticed."""
 
+import copy
+import pickle
+
 import chainer
 import chainer.functions as F
 import numpy as np
@@ -112,3 +115,15 @@ def test_gradients_add_to_old_ones_and_follow_a_replaced_array():
         found = gradients()
     for pair in zip(found, gradients(), strict=True):
         assert_close(*pair, 1e-12)
+
+
+def test_a_node_can_still_be_pickled_and_copied():
+    node = ReLU()
+    with chainer_deconv.patch():
+        with chainer.no_backprop_mode():
+            node.apply((X,))
+        assert type(pickle.loads(pickle.dumps(node))) is ReLU
+        y = F.relu(x := chainer.Variable(X))
+        y.creator._call, y.grad = copy.deepcopy(y.creator._call), X
+        y.backward()
+    assert (x.grad == np.maximum(X, 0)).all()

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+import weakref
 
 import chainer
 import chainer.functions as F
@@ -167,6 +168,19 @@ def check_repeated_calls(name, xp, kernels):
 @every_case
 def test_repeated_calls(kernels, name):
     check_repeated_calls(name, np, kernels)
+
+
+@every_case
+def test_a_plan_keeps_no_array_alive(kernels, name):
+    inputs = [chainer.Variable(array) for array in draw(CASES[name][1:], "f")]
+    with patched():
+        found = CASES[name][0](*inputs)
+        y = found[0] if isinstance(found, tuple) else found
+        y.grad = np.ones(y.shape, y.dtype)
+        references = [weakref.ref(each) for each in (y.array, y.grad, *(x.array for x in inputs))]
+        y.backward()
+        del inputs, found, y
+        assert not any(reference() is not None for reference in references)
 
 
 # A GPU draws other random numbers, and leaves the others to Chainer.
