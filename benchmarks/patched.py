@@ -63,9 +63,14 @@ LAYERS: dict[str, Callable[[Any], Any]] = {
 
 
 def passes(layer: Callable[[Any], Any], x: Any) -> Callable[[], object]:
-    y = layer(chainer.Variable(x))
-    gy = chainer.Variable(y.xp.ones_like(y.array))
-    return lambda: chainer.grad([layer(source := chainer.Variable(x))], [source], [gy])
+    gy = (y := layer(chainer.Variable(x))).xp.ones_like(y.array)
+
+    def both() -> None:
+        y = layer(chainer.Variable(x))
+        y.grad = gy
+        y.backward()
+
+    return both
 
 
 def update(kind: Any, x: Any) -> Callable[[], object]:

@@ -32,7 +32,11 @@ def line(record: dict[str, Any]) -> str:
 
 def summary(records: Records) -> list[list[str]]:
     rows = [["speed-up over", *(f"{mode}: mean (least; losses)" for mode in MODES)]]
-    for peer in (*list(CONTENDERS)[1:], BEST):
+    others = {name for r in records for mode in MODES for name in r[mode]["seconds"]} - {
+        OURS,
+        STOCK,
+    }
+    for peer in (*list(CONTENDERS)[1:], *[BEST] * (len(others) > 1)):
         columns = [list(filter(None, (speed_up(r[mode], peer) for r in records))) for mode in MODES]
         if any(columns):
             rows.append([peer, *map(_mean_and_least, columns)])
@@ -119,7 +123,8 @@ def _bars(axes: Any, series: dict[str, dict[str, float]], unit: str) -> None:
 def cell(result: dict[str, Any], name: str) -> str:
     if name not in result["seconds"]:
         return "n/a"
-    return f"{number(result['seconds'][name] * 1e3)} ({result['bytes'][name] / 2**20:.0f})"
+    time, size = number(result["seconds"][name] * 1e3), result["bytes"][name] / 2**20
+    return time if math.isnan(size) else f"{time} ({size:.0f})"
 
 
 def _mean_and_least(ratios: Iterable[float]) -> str:
@@ -131,4 +136,6 @@ def _mean_and_least(ratios: Iterable[float]) -> str:
 
 
 def number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.{max(2 - math.floor(math.log10(value)), 0)}f}"
+    if value is None or math.isnan(value):
+        return "n/a"
+    return f"{value:.{max(2 - math.floor(math.log10(value * 1.0005)), 0)}f}"
