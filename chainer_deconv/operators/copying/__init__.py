@@ -1,6 +1,7 @@
 """Copy between arrays of any float types and strides."""
 
 from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.errors import DECLINES
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Task
@@ -22,8 +23,11 @@ def readable(array: Array) -> Array:
     """An array that several kernels will read. If each would have to pack it, it is packed now."""
     if array.flags.c_contiguous or (device := device_of(array)).reads_any_strides:
         return array
-    with device.current():
-        assign(packed := device.empty(array.shape, array.dtype), array)
+    try:
+        with device.current():
+            assign(packed := device.empty(array.shape, array.dtype), array)
+    except DECLINES:  # On ROCm, or with many axes. Each reader then packs it for itself.
+        return array
     return packed
 
 
