@@ -29,30 +29,24 @@ from chainer_deconv.patching.table import (
 )
 
 # By formula: how many times the usual size it takes for our kernel to win.
-_CHEAP_IN_NUMPY = {
-    "relu": 4,
-    "relu_gradient": 4,
-    "hyperbolic_tangent": 512,
-    "sigmoid": 16,
-    "sigmoid_gradient": 4,
-    "hyperbolic_tangent_gradient": 8,
-}
+_CHEAP_IN_NUMPY = {"relu": 4, "hyperbolic_tangent": 512, "sigmoid": 16}
 
 
 def _prepare(formula: str, node: Any, option: str | None, *arrays: Array) -> Callable[..., Any]:
     """The node's `option` must be positive, so that the result has the sign of the input."""
     require_floats(*arrays)
     require_rows(*arrays)
-    require_size(x := arrays[0], _CHEAP_IN_NUMPY.get(formula, 1) if x.itemsize > 2 else 1)
     # Chainer rounds it to the array's type.
-    scalar = float(x.dtype.type(*numbers(getattr(node, option)))) if option else 1.0
+    scalar = float(arrays[0].dtype.type(*numbers(getattr(node, option)))) if option else 1.0
     require(scalar > 0, f"its {option} is not positive")
     return pointwise.prepare(formula, arrays, scalar)
 
 
 def _rows(kind: Any, formula: str, option: str | None = None) -> list[Row]:
     def plan_forward(node: Any, inputs: Sequence[Array]) -> Runner:
-        apply = _prepare(formula, node, option, *inputs)
+        # A gradient needs no such size, since Chainer's would make a node.
+        require_size(x := inputs[0], _CHEAP_IN_NUMPY.get(formula, 1) if x.itemsize > 2 else 1)
+        apply = _prepare(formula, node, option, x)
 
         def forward(node: Any, inputs: Sequence[Array]) -> Any:
             outputs = apply(inputs)
