@@ -1,5 +1,6 @@
 """The build steps that setup.cfg cannot express."""
 
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,10 +27,10 @@ PACKAGE = Path("chainer_deconv")
 
 class BuildCore(build_ext):
     def build_extensions(self) -> None:
-        if self.compiler.compiler_type == "mingw32":
+        for each in self.extensions if self.compiler.compiler_type == "mingw32" else ():
             # GCC does not align the stack for AVX on Windows. Users have none of its libraries.
-            native_core.extra_compile_args += ["-Wa,-muse-unaligned-vector-move"]
-            native_core.extra_link_args += ["-static"]
+            each.extra_compile_args += ["-Wa,-muse-unaligned-vector-move"]
+            each.extra_link_args += ["-static"]
         compile_in_turn = self.compiler.compile
 
         def compile_at_once(files: list[str], **options: object) -> list[str]:
@@ -40,28 +41,33 @@ class BuildCore(build_ext):
         super().build_extensions()
 
 
-def sources(*patterns: str) -> list[str]:
-    return sorted(str(path) for pattern in patterns for path in PACKAGE.rglob(pattern))
+def extension(name: str, *folders: str) -> Extension:
+    def files(*patterns: str) -> list[str]:
+        pairs = itertools.product(folders, patterns)
+        return sorted(str(path) for at, pattern in pairs for path in (PACKAGE / at).rglob(pattern))
 
+    return Extension(
+        f"chainer_deconv.{name}",
+        files("*.cpp"),
+        include_dirs=[str(PACKAGE)],
+        depends=files("*.hpp", "*.inc", "*.h"),
+        extra_compile_args=[
+            "-std=c++17",
+            "-O3",
+            "-g0",
+            "-ffp-contract=fast",
+            "-fvisibility=hidden",
+            "-fno-wrapv",
+        ],
+        extra_link_args=["-pthread"],
+        optional=True,  # Without a compiler, the numpy back end and Chainer's own steps serve.
+    )
 
-# One module holds the C++ of the CPU device and of every operator.
-native_core = Extension(
-    "chainer_deconv.devices.cpu._core",
-    sources("*.cpp"),
-    include_dirs=[str(PACKAGE)],
-    depends=sources("*.hpp", "*.inc", "*.h"),
-    extra_compile_args=[
-        "-std=c++17",
-        "-O3",
-        "-g0",
-        "-ffp-contract=fast",
-        "-fvisibility=hidden",
-        "-fno-wrapv",
-    ],
-    extra_link_args=["-pthread"],
-    optional=True,  # Without a compiler, the numpy back end serves.
-)
 
 setup(
-    cmdclass={"build_py": BuildWithStartupHook, "build_ext": BuildCore}, ext_modules=[native_core]
+    cmdclass={"build_py": BuildWithStartupHook, "build_ext": BuildCore},
+    ext_modules=[
+        extension("devices.cpu._core", "devices", "operators"),
+        extension("graph._steps", "graph"),
+    ],
 )

@@ -20,13 +20,13 @@ from chainer_deconv import patching
 from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.devices import CPU, find_device
 from chainer_deconv.engine import dispatch
-from chainer_deconv.graph import planned
+from chainer_deconv.graph import gradient_table, runners
 from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.quick import QuickNode
 from chainer_deconv.patching import update
 
 FORWARD, BACKWARD, OPTIMIZER = PHASES = "forward", "backward", "optimizer"
-GRAPH, NO_KERNEL = "(walking the graph)", "it has no kernel here"
+GRAPH, SUMMING, NO_KERNEL = "(walking the graph)", "(summing gradients)", "it has no kernel here"
 LEAST_SHARE = 0.001  # of a line that is printed
 
 Stock = Callable[..., Any]
@@ -57,8 +57,9 @@ class Profile(logging.Handler):
             wrap(node, "apply", self._apply)
         wrap(patching, "_switch_to", self._stay_outermost)
         wrap(chainer, "_backprop_utils.backprop_step", self._timed(BACKWARD, _kind))
-        wrap(planned, "_run", self._timed(BACKWARD, _kind))
+        wrap(runners.Repeated, "__call__", self._run_backward)
         wrap(chainer, "_backprop_utils._reduce", self._add_gradients)
+        wrap(gradient_table, "_sum", self._timed(BACKWARD, lambda *_: SUMMING))
         for path in "Variable.backward", "backward", "function_node._backprop":
             wrap(chainer, path, self._timed(BACKWARD, lambda *_: GRAPH))
         wrap(chainer, "UpdateRule.update", self._timed(OPTIMIZER, _kind))
@@ -66,6 +67,7 @@ class Profile(logging.Handler):
         hooks = self._timed(OPTIMIZER, lambda _, hook, __: _kind(hook))
         wrap(chainer, "optimizer._OptimizerHookable.call_hook", hooks)
         wrap(dispatch, "fill", self._run_kernel)
+        runners.TRACED_CALLS.clear()  # A tape would pass over that.
         log = logging.getLogger("chainer_deconv")
         log.addHandler(self)
         log.setLevel(logging.INFO)
@@ -115,10 +117,16 @@ class Profile(logging.Handler):
         stock(families)
         wrap(chainer.FunctionNode, "apply", self._apply)
 
+    def _run_backward(self, stock: Stock, runner: Any, node: Any, arrays: Any) -> Any:
+        if not (runner.runner and any(top.kind == GRAPH for top in self._stack()[-1:])):
+            return stock(runner, node, arrays)
+        with self._section(Section(_kind(node), BACKWARD, None)):
+            return stock(runner, node, arrays)
+
     def _add_gradients(self, stock: Stock, gradients: list[Any]) -> Any:
         if len(gradients) < 2:
             return stock(gradients)
-        with self._section(Section("(summing gradients)", BACKWARD, None)):
+        with self._section(Section(SUMMING, BACKWARD, None)):
             return stock(gradients)
 
     def _timed(self, phase: str, kind_of: Callable[..., str]) -> Callable[..., Any]:

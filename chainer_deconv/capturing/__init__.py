@@ -15,7 +15,7 @@ from chainer_deconv.capturing.step import Step
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.quick import is_watched
+from chainer_deconv.graph.calls import is_watched
 
 NORMAL_CALLS = 2  # The first makes parameters and states, and the second meets old gradients.
 MOST_STEPS, MOST_KEYS = 8, 256

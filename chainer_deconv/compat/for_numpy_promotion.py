@@ -129,7 +129,8 @@ def unwrap_numpy_options(stock: Stock, node: Any, *arguments: Any, **named: Any)
     """As Python numbers, they leave the type of an array alone."""
     stock(node, *arguments, **named)
     for name in vars(node).keys() & _OPTIONS:
-        setattr(node, name, _unwrapped(getattr(node, name)))
+        if type(value := getattr(node, name)) is not float:
+            setattr(node, name, _unwrapped(value))
 
 
 @around("chainer.functions.noise.gumbel_softmax:gumbel_softmax")

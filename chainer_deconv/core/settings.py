@@ -17,6 +17,13 @@ forced_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("devi
 # Set only when the user asks: Chainer's own default, 8 MiB, would rule out cuDNN's fast plans.
 workspace_limit: int | None = None
 
+# All that a plan may depend on, for graph/src/key.hpp: Chainer's settings, context variables, and
+# entries of dicts. os.environ.get would take a microsecond to find nothing.
+CONFIGURED = "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core", "use_ideep"
+FORCED = forced_backend, forced_device
+_VARIABLES = map(os.environ.encodekey, (BACKEND_VARIABLE, DEVICE_VARIABLE, SIMD_VARIABLE))
+PLACES = (globals(), "workspace_limit"), *[(vars(os.environ)["_data"], key) for key in _VARIABLES]
+
 
 class Settings(NamedTuple):
     """Each device fills in those that matter on it."""

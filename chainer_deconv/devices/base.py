@@ -1,9 +1,8 @@
 """What every device does."""
 
 import contextlib
-import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from chainer_deconv.core import settings
@@ -31,7 +30,7 @@ class Device:
     is_host = False  # Elsewhere, work is launched, and reading a result waits for it.
     shortest_row = 0  # that fills its vectors, which run along the last axis
     reads_any_strides = True  # whether its convolutions and sums take views as they are
-    signature: Callable[[Array], Hashable]  # all about an array that a plan may depend on
+    placement: Callable[[Array], object]  # Arrays with equal ones have one dtype and `can_update`.
     block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
     cache_bytes: int  # of a temporary array that is to be read again at once
     small_size: int  # Below this many elements, the array library is done before our kernel starts.
@@ -42,8 +41,7 @@ class Device:
         """Within this block, the array library works on this device."""
         return STAY
 
-    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
-        """A caller that has read Chainer's configuration may pass it."""
+    def settings(self) -> settings.Settings:
         return settings.Settings(settings.backend())
 
     def is_plain(self, array: object) -> bool:
@@ -69,9 +67,8 @@ class Device:
             )
             raise
 
-    def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
-        """`empty`, for many calls."""
-        return functools.partial(self.empty, shape, dtype)
+    def note_plan(self, plan: object, only_launches: bool) -> None:
+        """It is about to run."""
 
     def assign(self, target: Array, source: Array) -> None:
         """``target[...] = source``, for arrays of one shape. The source may be on the host."""

@@ -26,12 +26,12 @@ def run(operator: Operator, problem: Problem, inputs: Arrays, scalars: Scalars =
 def prepare(operator: Operator, problem: Problem) -> Prepared:
     """`run`, for many calls under the present settings. The device must be current at each, and
     no array may be empty."""
-    allocators = [problem.device.allocator(shape, dtype) for shape, dtype in problem.outputs]
+    empty, specs = problem.device.empty, problem.outputs
     settings, selection = problem.device.settings(), None
 
     def call(inputs: Arrays, scalars: Scalars) -> list[Array]:
         nonlocal selection
-        outputs = [allocate() for allocate in allocators]
+        outputs = [empty(shape, dtype) for shape, dtype in specs]
         # Only now, so that nothing is planned for a result that cannot exist.
         selection = selection or select(operator, problem, settings)
         fill(selection, inputs, outputs, scalars)
@@ -43,14 +43,14 @@ def prepare(operator: Operator, problem: Problem) -> Prepared:
 def fill(selection: Selection, inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
     if (choice := selection.choice) is None:
         raise selection.refusal()
-    failed = []
+    failed: list[tuple[str, str]] = []
     while True:
-        if (in_use := selection.problem.device.plans_in_use) is not None:
-            in_use.append(choice.plan)
+        # What stands in for want of memory must not get onto a tape.
+        selection.problem.device.note_plan(choice.plan, choice.only_launches and not failed)
         try:
             return choice.plan(inputs, outputs, scalars)
         except (MemoryError, Refusal) as error:
-            backend, name, _ = failure = choice
+            backend, name, *_ = failure = choice
             selection.obstacles[backend] = f"{name} failed in an earlier call: {error}"
             failed.append((backend, name))
             if (choice := selection.best(failed)) is None:

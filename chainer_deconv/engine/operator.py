@@ -56,6 +56,7 @@ class Candidate(NamedTuple):
     name: str  # the same in every process, and for similar sizes
     build: Callable[[], Plan]  # may raise Refusal
     is_reserve: bool = False  # The rule tries the other back ends before it.
+    only_launches: bool = False  # Its plan writes only through the GPU's `kernel`, so a tape can.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

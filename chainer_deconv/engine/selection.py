@@ -22,6 +22,7 @@ class Choice(NamedTuple):
     backend: str
     name: str
     plan: Plan
+    only_launches: bool
 
 
 class Selection:
@@ -44,7 +45,7 @@ class Selection:
             if (key := (backend, candidate.name)) in self.unfit or key in without:
                 continue
             try:
-                return Choice(*key, candidate.build())
+                return Choice(*key, candidate.build(), candidate.only_launches)
             except Refusal as refusal:
                 self.obstacles[backend] = str(refusal)
                 self.unfit.add(key)

@@ -10,25 +10,24 @@ from chainer import _backprop_utils
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import of_chainer
 from chainer_deconv.devices import CPU, Device, find_device
-from chainer_deconv.graph.planned import Planned
-from chainer_deconv.graph.quick import ARRAYS, is_watched
+from chainer_deconv.graph.calls import is_watched
+from chainer_deconv.graph.compiled import steps
+from chainer_deconv.graph.gradient_table import GradientTable
+from chainer_deconv.graph.quick import ARRAYS
 
 
 def walk(starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> Any:
     """From pairs of a variable's node and its gradient. NotImplemented if anyone is watching."""
     if is_watched(configuration := of_chainer()):
         return NotImplemented
-    table = _backprop_utils.GradTable(accumulate_grad_inputs=True)
-    reached: list[Any] | None = [node for node, _ in starts]
+    table = GradientTable()
+    reached: Sequence[Any] | None = [node for node, _ in starts]
     waiting, queued, leaves = list[Any](), set[Any](), set()
     for node, gradient in starts:
         table.accumulate(node, gradient)
     node = gradient = None
     # A planned step makes no nodes, and keeps no gradient.
-    may_plan, planned = (
-        not (retain_grad or configuration["enable_backprop"]),
-        Planned(configuration),
-    )
+    may_plan = not (retain_grad or configuration["enable_backprop"])
     while True:
         for node in reached or ():
             if (function := node._creator_node) is None:
@@ -39,20 +38,24 @@ def walk(starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> 
         if not waiting:
             break
         function = heapq.heappop(waiting)[2]
-        reached = planned.step(function, table) if may_plan else None
+        reached = steps.step_back(function, table) if may_plan else None
         if reached is None:
             reached = _step(function, table, retain_grad)
     for node in leaves:
-        gradient, variable = table.pop(node), node._variable()
-        if variable is not None:
-            variable._set_grad_var_without_check(gradient)
-            variable._loss_scale = loss_scale
+        if (variable := node._variable()) is None:
+            continue
+        if node in table.arrays:
+            variable._grad, variable._grad_var = table.arrays[node], None
+        else:
+            variable._set_grad_var_without_check(table.pop(node))
+        variable._loss_scale = loss_scale
     return None
 
 
 def _step(function: Any, table: Any, retain_grad: bool) -> list[Any]:
     """Pass gradients through one function, and list the inputs that got any."""
     results = [reference() for reference in function.outputs]
+    table.wrap([*function.inputs, *results])
     incoming = tuple(
         [None if y is None or y._creator_node is None else table.pop(y) for y in results]
     )

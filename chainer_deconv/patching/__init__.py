@@ -11,7 +11,8 @@ import chainer
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph import backward, calls, quick
+from chainer_deconv.graph import backward, calls
+from chainer_deconv.graph.compiled import steps
 from chainer_deconv.patching import (
     activation,
     arithmetic,
@@ -38,9 +39,11 @@ FAMILIES = {
     "loss": loss.ROWS,
     "update": update.ROWS,
     "graph": [
-        Row(chainer.FunctionNode, ("apply",), quick.apply),
+        Row(chainer.FunctionNode, ("apply",), steps.apply),
         Row(chainer._backprop, ("_backprop_to_all",), backward.walk),
-    ],
+    ]
+    if steps
+    else [],
 }
 
 _patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it
@@ -118,7 +121,8 @@ def _switch_to(families: set[str]) -> None:
                     fallback = None if name == "backward" else stock
                     calls.PLANNERS[method] = functools.partial(shortcut, planner, fallback)
                     undo.callback(calls.PLANNERS.pop, method)
-        undo.callback(calls.forget)  # Its plans hold kernels and tables.
+        if steps:
+            undo.callback(steps.forget)  # Its plans hold kernels and tables.
 
 
 def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,6 +135,11 @@ def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Calla
         result = replacement(node, *arguments, **named)
         return stock(node, *arguments, **named) if result is NotImplemented else result
 
+    @functools.wraps(stock)
+    def of_inputs(self: Any, inputs: Any) -> Any:
+        result = replacement(self, inputs)
+        return stock(self, inputs) if result is NotImplemented else result
+
     _, *names = parameters = inspect.signature(stock).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return method
+    return of_inputs if names == ["inputs"] else method

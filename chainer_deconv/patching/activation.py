@@ -12,13 +12,13 @@ from chainer.functions.activation.tanh import Tanh
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import Runner
+from chainer_deconv.graph.runners import Runner
 from chainer_deconv.operators import channel_sum, pointwise
 from chainer_deconv.patching.table import (
     FORWARD,
     Row,
     backward_row,
-    declining,
+    direct_row,
     forward_row,
     numbers,
     require,
@@ -79,7 +79,6 @@ def _slopes(W: Array, x: Array) -> Array:
     return W.reshape(W.shape + (1,) * (x.ndim - 1 - W.ndim))
 
 
-@declining
 def _prelu(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     x, W = inputs
     y = pointwise.run("prelu_gradient", x, x, _slopes(W, x))
@@ -105,6 +104,6 @@ ROWS = [
     *_rows(Tanh, "hyperbolic_tangent"),
     _gradient_row(ReLUGrad2, "relu", saved="b"),
     _gradient_row(_LeakyReLUGrad, "leaky_relu", saved="cond", option="slope"),
-    Row(PReLUFunction, FORWARD, _prelu),
+    direct_row(PReLUFunction, FORWARD, _prelu),
     backward_row(PReLUFunction, unplanned(_prelu_backward)),
 ]

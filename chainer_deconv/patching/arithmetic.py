@@ -10,13 +10,14 @@ from chainer.functions.noise.dropout import Dropout, DropoutGrad
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import CPU
-from chainer_deconv.graph.calls import Runner
+from chainer_deconv.graph.runners import Runner
 from chainer_deconv.operators import pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
     ON_CPU,
     Row,
     declining,
+    direct_row,
     forward_row,
     quick_row,
     require,
@@ -59,7 +60,6 @@ def _with_constant(kind: Any, name: str) -> Row:
     def plan(node: Any, inputs: Sequence[Array]) -> Runner:
         _require_served(*inputs)
         require(np.isscalar(node.value), "its constant is not a number")
-        require(node.value != 0, "its constant is a zero, whose sign a plan would not tell")
         apply = pointwise.prepare(name, inputs, float(inputs[0].dtype.type(node.value)))
         return lambda node, inputs: apply(inputs)
 
@@ -71,7 +71,6 @@ def _pass_on(node: Any, arrays: Sequence[Array]) -> Runner:
     return lambda node, arrays: [*arrays, *arrays]
 
 
-@declining
 def _add_all(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     _require_served(*inputs)
     node.len = len(inputs)
@@ -101,7 +100,7 @@ ROWS = [
     _with_constant(basic_math.AddConstant, "add_scalar"),
     _with_constant(basic_math.SubFromConstant, "subtract_from_scalar"),
     _with_constant(basic_math.MulConstant, "multiply_scalar"),
-    Row(basic_math.MultiAdd, ANYWHERE, _add_all),
+    direct_row(basic_math.MultiAdd, ANYWHERE, _add_all),
     Row(Dropout, ON_CPU, _mask),
     Row(DropoutGrad, ANYWHERE, _mask),
 ]

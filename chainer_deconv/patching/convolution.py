@@ -10,38 +10,38 @@ from chainer.backends import intel64
 
 from chainer_deconv.core.dtypes import Array, check_dtype
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph.calls import Runner
+from chainer_deconv.devices import device_of
 from chainer_deconv.graph.checks import INPUT_NAMES
 from chainer_deconv.graph.gradients import PASSES, Variables, gradients
 from chainer_deconv.graph.quick import plain_arrays
 from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
+from chainer_deconv.graph.runners import Runner
 from chainer_deconv.operators import channel_sum, convolution, copying
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass, Role
 from chainer_deconv.patching.table import ANYWHERE, BACKWARD, FORWARD, Row, decline
 
 
-def _forward(node: Any, inputs: Sequence[Array]) -> Any:
-    try:
-        which, geometry = _pass_of(node, inputs, inputs)
-    except ArgumentError as reason:
-        return decline(node, reason)
-    vars(node).update(_noted(node, which, geometry, inputs))
-    return (convolution.run(which, geometry, inputs[0].dtype, *inputs),)
-
-
-def _plan_forward(node: Any, inputs: Sequence[Array]) -> Runner | None:
+def _plan_forward(node: Any, inputs: Sequence[Array]) -> Runner:
     which, geometry = _pass_of(node, inputs, inputs)
-    if not _has_work(geometry):
-        return None
-    call = convolution.prepare(which, geometry, inputs[0].dtype, inputs)
-    noted = _noted(node, which, geometry, inputs)
+    noted, dtype = _noted(node, which, geometry, inputs), inputs[0].dtype
+    call = _has_work(geometry) and convolution.prepare(which, geometry, dtype, inputs)
 
     def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
-        outputs = call(inputs, convolution.NO_SLOPE)
+        outputs = call and call(inputs, convolution.NO_SLOPE)
         vars(node).update(noted)
-        return outputs
+        return outputs or [convolution.run(which, geometry, dtype, *inputs)]
 
     return forward
+
+
+def _forward(node: Any, inputs: Sequence[Array]) -> Any:
+    """A back end's refusal is the user's to see."""
+    try:
+        forward = _plan_forward(node, inputs)
+    except ArgumentError as reason:
+        return decline(node, reason)
+    with device_of(inputs[0]).current():
+        return tuple(forward(node, inputs))
 
 
 def _plan_backward(node: Any, arrays: Sequence[Array]) -> Runner | None:

@@ -11,20 +11,22 @@ from chainer.functions.array.concat import Concat
 from chainer.functions.array.depth2space import Depth2Space
 from chainer.functions.array.get_item import GetItemGrad
 from chainer.functions.array.pad import Pad
+from chainer.functions.array.reshape import Reshape
 from chainer.functions.array.space2depth import Space2Depth
 
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import Runner
+from chainer_deconv.devices.cuda import tapes
+from chainer_deconv.graph.runners import Runner
 from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.copying import assign
 from chainer_deconv.operators.resampling.taps import Borders
 from chainer_deconv.patching.table import (
     ANYWHERE,
     TOO_SMALL,
-    Row,
-    declining,
+    by_gradient_node,
+    direct_row,
     forward_row,
     quick_row,
     require,
@@ -49,7 +51,6 @@ def _empty(like: Array, shape: Shape, dtype: Dtype | None = None) -> Array:
     return device_of(like).empty(shape, like.dtype if dtype is None else dtype)
 
 
-@declining
 def _cast(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), dtype = inputs, np.dtype(node.type)
     require_large(x, 1)
@@ -77,13 +78,12 @@ def _concat(node: Any, inputs: Sequence[Array]) -> Runner:
         (copying.prepare(x, x.size), part)
         for x, part in zip(inputs, _parts(inputs, axis), strict=True)
     ]
-    allocate = device.allocator(shape, first.dtype)
     is_worth = len(inputs) <= _FEW_LAUNCHES or size >= device.small_size
 
     def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
         # For many arrays, CuPy sends their addresses to the GPU, which a graph cannot capture.
         require(is_worth or device.plans_in_use is not None, TOO_SMALL)
-        y = allocate()
+        y = _empty(inputs[0], shape)
         for x, (copy, part) in zip(inputs, steps, strict=True):
             copy((x, y[part]), ())
         return (y,)
@@ -94,6 +94,11 @@ def _concat(node: Any, inputs: Sequence[Array]) -> Runner:
 def _split(node: Any, arrays: Sequence[Array]) -> Runner:
     parts = _parts(node.inputs, node.axis % arrays[0].ndim)
     return lambda node, arrays: [arrays[0][part] for part in parts]
+
+
+def _reshape_back(node: Any, arrays: Sequence[Array]) -> Runner:
+    shape = node.inputs[0].shape
+    return lambda node, arrays: [arrays[0].reshape(shape)]
 
 
 def _parts(inputs: Sequence[Any], axis: int) -> list[tuple[slice, ...]]:
@@ -126,29 +131,25 @@ def _pad(node: Any, inputs: Sequence[Array]) -> Runner:
     require(is_constant or all(max(pair) < n for pair, n in pairs), "it is wider than the array")
     if not (device_of(x).is_host or value):
         return _gathering(x, [Borders(n, pair[0], pair[1], mode) for pair, n in pairs])
-    allocate = device_of(x).allocator(tuple(sum(pair) + n for pair, n in pairs), x.dtype)
+    shape = tuple(sum(pair) + n for pair, n in pairs)
     copy, inside = (
         copying.prepare(x, x.size),
         tuple(slice(pair[0], pair[0] + n) for pair, n in pairs),
     )
 
     def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
-        copy((inputs[0], (y := allocate())[inside]), ())
+        copy((inputs[0], (y := _empty(inputs[0], shape))[inside]), ())
+        tapes.note_other_work()
         for axis, (pair, _) in enumerate(pairs):
             along = y.swapaxes(0, axis)
             for side, width in zip((along, along[::-1]), pair, strict=True):
                 if width:
-                    side[:width] = (
-                        node.keywords.get("constant_values", 0)
-                        if is_constant
-                        else side[_BORDERS[mode](width)]
-                    )
+                    side[:width] = value if is_constant else side[_BORDERS[mode](width)]
         return (y,)
 
     return forward
 
 
-@declining
 def _crop_gradient(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (gy,) = inputs
     require_size(gy, 1 / 32)
@@ -169,7 +170,6 @@ def _shuffle(deep: Array, wide: Array, r: int) -> tuple[Array, Array]:
     )
 
 
-@declining
 def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
     require_large(x)
@@ -182,7 +182,6 @@ def _depth_to_space(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     return (y,)
 
 
-@declining
 def _space_to_depth(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
     (x,), r = inputs, node.r
     require_large(x)
@@ -195,11 +194,13 @@ def _space_to_depth(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
 
 
 ROWS = [
-    Row(Cast, ANYWHERE, _cast),
+    direct_row(Cast, ANYWHERE, _cast),
     forward_row(Concat, ANYWHERE, _concat),
     quick_row(Concat, _split),
     forward_row(Pad, ANYWHERE, _pad),
-    Row(GetItemGrad, ANYWHERE, _crop_gradient),
-    Row(Depth2Space, ANYWHERE, _depth_to_space),
-    Row(Space2Depth, ANYWHERE, _space_to_depth),
+    direct_row(GetItemGrad, ANYWHERE, _crop_gradient),
+    direct_row(Depth2Space, ANYWHERE, _depth_to_space),
+    direct_row(Space2Depth, ANYWHERE, _space_to_depth),
+    *map(by_gradient_node, (Cast, Depth2Space, Space2Depth)),
+    quick_row(Reshape, _reshape_back),
 ]

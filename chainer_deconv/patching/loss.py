@@ -17,9 +17,9 @@ from chainer_deconv.operators import channel_sum, pointwise, softmax
 from chainer_deconv.patching.table import (
     ANYWHERE,
     FORWARD,
-    Row,
     backward_row,
-    declining,
+    by_gradient_node,
+    direct_row,
     require,
     require_floats,
     require_long,
@@ -41,7 +41,6 @@ def _as_map(x: Array, axis: Any = 1) -> Array:
     return x.reshape(-1, x.shape[axis], pixels)
 
 
-@declining
 def _softmax(node: Any, inputs: Arrays) -> Arrays:
     (x,) = inputs
     y = softmax.softmax(_as_map(x, node.axis))
@@ -65,35 +64,37 @@ def _labels(node: Any, x: Array, t: Array) -> tuple[Array, Array, int]:
 
 
 def _total(terms: Array) -> Array:
-    return channel_sum.run(terms.reshape(1, 1, -1), np.dtype("f8"))[0]
+    return channel_sum.run(terms.reshape(1, 1, -1), np.dtype("f8")).reshape(())
 
 
-@declining
 def _cross_entropy(node: Any, inputs: Arrays) -> Arrays:
     x, t = inputs
     require(device_of(x).is_host or not chainer.is_debug(), "debug mode checks the labels")
-    y, losses = softmax.cross_entropy(_as_map(x), *_labels(node, x, t))
+    scores, (labels, weights, ignored) = _as_map(x), _labels(node, x, t)
+    y, losses = softmax.cross_entropy(scores, labels, weights, ignored)
     node.retain_inputs((0, 1))
     if node.cache_score:
         node.y = y.reshape(x.shape)
     if node.reduce != "mean":
         return (losses.reshape(t.shape).astype(x.dtype, copy=False),)
     # As in Chainer, the factor is no Python number, which keeps it out of float16.
-    xp = device_of(x).xp
+    total = _total(losses)
     if node.normalize:
-        count = xp.maximum(_total((t != node.ignore_label).astype("f4")), 1)
+        node._coeff = pointwise.run("inverse_count", _total(softmax.counted(labels, ignored)))
     else:
-        count = xp.full((), len(x), "f8")
-    node._coeff = 1 / count
-    return (xp.asarray(_total(losses) * node._coeff, x.dtype),)
+        node._coeff = pointwise.run("constant", total, scalar=1 / len(x))
+    return (pointwise.run("multiply", total, node._coeff, dtype=x.dtype),)
 
 
-@declining
 def _cross_entropy_gradient(node: Any, inputs: Arrays) -> Arrays:
     x, t, gloss = inputs
     scores, (labels, weights, ignored) = _as_map(x), _labels(node, x, t)
     y = softmax.softmax(scores) if node.y is None else _as_map(node.y)
-    factors = gloss.reshape(labels.shape) if node.coeff is None else gloss.astype("f8") * node.coeff
+    if node.coeff is None:
+        factors = gloss.reshape(labels.shape)
+    else:
+        share = device_of(x).xp.asarray(node.coeff)
+        factors = pointwise.run("multiply", gloss, share, dtype=sum_dtype(x.dtype))
     return (softmax.cross_entropy_gradient(y, labels, weights, ignored, factors).reshape(x.shape),)
 
 
@@ -107,7 +108,7 @@ def _require_pair(first: Array, second: Array) -> None:
 def _mean(formula: str, *arrays: Array) -> Array:
     dtype = arrays[0].dtype
     terms = pointwise.run(formula, *arrays, dtype=sum_dtype(dtype))
-    return device_of(terms).xp.asarray(_total(terms) / terms.size, dtype)
+    return pointwise.run("multiply_scalar", _total(terms), scalar=1 / terms.size, dtype=dtype)
 
 
 def _both_ways(node: Any, gradient: Array) -> Arrays:
@@ -115,7 +116,6 @@ def _both_ways(node: Any, gradient: Array) -> Arrays:
     return gradient, pointwise.run("negate", gradient) if node.inputs[1].requires_grad else None
 
 
-@declining
 def _absolute_error(node: Any, inputs: Arrays) -> Arrays:
     _require_pair(*inputs)
     node.diff = pointwise.run("subtract", *inputs)
@@ -128,7 +128,6 @@ def _absolute_error_backward(node: Any, gy: Array) -> Arrays:
     return _both_ways(node, gradient)
 
 
-@declining
 def _squared_error(node: Any, inputs: Arrays) -> Arrays:
     _require_pair(*inputs)
     loss = _mean("squared_error", *inputs)
@@ -145,12 +144,13 @@ def _squared_error_backward(node: Any, first: Array, second: Array, gy: Array) -
 _CrossEntropyGradient = softmax_cross_entropy._SoftmaxCrossEntropyGrad_NoDoubleBackprop
 
 ROWS = [
-    Row(Softmax, ANYWHERE, _softmax),
+    direct_row(Softmax, ANYWHERE, _softmax),
     backward_row(Softmax, unplanned(_softmax_backward)),
-    Row(softmax_cross_entropy.SoftmaxCrossEntropy, FORWARD, _cross_entropy),
-    Row(_CrossEntropyGradient, ANYWHERE, _cross_entropy_gradient),
-    Row(MeanAbsoluteError, FORWARD, _absolute_error),
+    direct_row(softmax_cross_entropy.SoftmaxCrossEntropy, FORWARD, _cross_entropy),
+    by_gradient_node(softmax_cross_entropy.SoftmaxCrossEntropy),
+    direct_row(_CrossEntropyGradient, ANYWHERE, _cross_entropy_gradient),
+    direct_row(MeanAbsoluteError, FORWARD, _absolute_error),
     backward_row(MeanAbsoluteError, unplanned(_absolute_error_backward)),
-    Row(MeanSquaredError, ANYWHERE, _squared_error),
+    direct_row(MeanSquaredError, ANYWHERE, _squared_error),
     backward_row(MeanSquaredError, unplanned(_squared_error_backward)),
 ]

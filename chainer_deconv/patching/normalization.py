@@ -19,13 +19,14 @@ from chainer.functions.normalization.layer_normalization import LayerNormalizati
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import Runner
-from chainer_deconv.operators import normalization, pointwise
+from chainer_deconv.graph.runners import Runner
+from chainer_deconv.operators import copying, normalization, pointwise
 from chainer_deconv.patching.table import (
     ANYWHERE,
     Row,
     backward_row,
     declining,
+    direct_row,
     forward_row,
     numbers,
     require,
@@ -113,7 +114,9 @@ def _gradients(node: Any, axis: Any, x: Array, gamma: Array, gy: Array, groups: 
 
     def backward(node: Any, arrays: Arrays) -> Arrays:
         x, gamma, gy = arrays
-        gx, *sums = differentiate((x, gy, *_flat((gamma, node.mean, node.inv_std))), ())
+        gx, *sums = differentiate(
+            (x, copying.readable(gy), *_flat((gamma, node.mean, node.inv_std))), ()
+        )
         return gx, *_like(gamma, sums)
 
     return backward
@@ -124,11 +127,10 @@ def _batch_gradients(node: Any, arrays: Arrays) -> Runner:
     return _gradients(node, node.axis, *arrays)
 
 
-@declining
 def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
     """In a gradient penalty's graph."""
     require(not any(node._input_layouts), "its layout is not channels-first")
-    gradients = _batch_gradients(node, inputs)(node, inputs)
+    gradients: Arrays = _batch_gradients(node, inputs)(node, inputs)
     node.retain_inputs((0, 1, 2))
     node.retain_outputs((0, 1))
     node._output_layouts = (None,) * 3
@@ -221,7 +223,7 @@ def _layer_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
 ROWS = [
     forward_row(BatchNormalization, ANYWHERE, _batch),
     backward_row(BatchNormalization, _batch_gradients),
-    Row(BatchNormalizationGrad, ANYWHERE, _batch_gradient_node),
+    direct_row(BatchNormalizationGrad, ANYWHERE, _batch_gradient_node),
     forward_row(FixedBatchNormalization, ANYWHERE, _fixed),
     backward_row(FixedBatchNormalization, unplanned(_fixed_backward)),
     forward_row(GroupNormalization, ANYWHERE, _group),

@@ -19,14 +19,14 @@ from chainer_deconv.core.arguments import per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.calls import Runner
-from chainer_deconv.operators import resampling
+from chainer_deconv.graph.runners import Runner
+from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.resampling.taps import Interpolation, Line, Windows
 from chainer_deconv.patching.table import (
     ANYWHERE,
     FORWARD,
-    Row,
-    declining,
+    by_gradient_node,
+    direct_row,
     forward_row,
     require,
     require_floats,
@@ -93,7 +93,6 @@ def _indices(node: Any, x: Array) -> Array:
     return indices
 
 
-@declining
 def _max_pooling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
     y, node.indexes = resampling.maxima(x, _windows(node, x.shape[2:], "number"))
@@ -101,7 +100,6 @@ def _max_pooling(node: Any, inputs: Arrays) -> Arrays:
     return (y,)
 
 
-@declining
 def _max_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
     lines = _windows(node.func, node.func._in_shape[2:], "one")
     gy = _input(inputs)
@@ -113,7 +111,7 @@ def _sums(x: Array, lines: tuple[Line, ...], transposed: bool = False, **noted: 
     call = resampling.prepare_sums(x, lines, transposed)
 
     def forward(node: Any, inputs: Arrays) -> Arrays:
-        outputs = call(inputs, ())
+        outputs = call([copying.readable(inputs[0])], ())
         vars(node).update(noted)
         return outputs
 
@@ -171,7 +169,6 @@ def _unpooling_gradient(node: Any, inputs: Arrays) -> Runner:
     return _sums(gy, _windows(node, gy.shape[2:], "one"))
 
 
-@declining
 def _upsampling(node: Any, inputs: Arrays) -> Arrays:
     x = _input(inputs)
     require_long(x, x.shape[-1], 1 / 4)
@@ -181,7 +178,6 @@ def _upsampling(node: Any, inputs: Arrays) -> Arrays:
     return (y,)
 
 
-@declining
 def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
     gy = _input(inputs)
     require_long(gy, gy.shape[-1], 3 / 8)
@@ -206,18 +202,20 @@ def _resize_gradient(node: Any, inputs: Arrays) -> Runner:
 
 
 ROWS = [
-    Row(MaxPoolingND, FORWARD, _max_pooling),
-    Row(MaxPoolingNDGrad, FORWARD, _max_pooling_gradient),
+    direct_row(MaxPoolingND, FORWARD, _max_pooling),
+    direct_row(MaxPoolingNDGrad, FORWARD, _max_pooling_gradient),
     forward_row(AveragePooling2D, FORWARD, _average_pooling),
-    forward_row(AveragePooling2DGrad, FORWARD, _average_pooling_gradient),
+    forward_row(AveragePooling2DGrad, ANYWHERE, _average_pooling_gradient),
     forward_row(AveragePoolingND, FORWARD, _average_pooling),
-    forward_row(AveragePoolingNDGrad, FORWARD, _average_pooling_gradient),
+    forward_row(AveragePoolingNDGrad, ANYWHERE, _average_pooling_gradient),
     forward_row(Unpooling2D, ANYWHERE, _unpooling_2d),
     forward_row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
     forward_row(UnpoolingND, ANYWHERE, _unpooling_nd),
     forward_row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
-    Row(Upsampling2D, FORWARD, _upsampling),
-    Row(Upsampling2DGrad, FORWARD, _upsampling_gradient),
+    direct_row(Upsampling2D, FORWARD, _upsampling),
+    direct_row(Upsampling2DGrad, FORWARD, _upsampling_gradient),
     forward_row(ResizeImages, ANYWHERE, _resize),
     forward_row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
+    *map(by_gradient_node, (MaxPoolingND, AveragePooling2D, AveragePoolingND, Upsampling2D)),
+    *map(by_gradient_node, (Unpooling2D, UnpoolingND, ResizeImages)),
 ]

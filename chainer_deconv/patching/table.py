@@ -13,9 +13,10 @@ from chainer.backends import intel64
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import DECLINES, Declined
 from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.graph.calls import Planner, Runner
+from chainer_deconv.devices.cuda import tapes
 from chainer_deconv.graph.gradients import Variables
 from chainer_deconv.graph.quick import arrays_if_no_graph, result_of
+from chainer_deconv.graph.runners import Planner, Runner
 
 FORWARD = "forward_cpu", "forward_gpu"
 ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
@@ -38,6 +39,7 @@ class Row(NamedTuple):
 
 
 def decline(node: Any, reason: object) -> Any:
+    tapes.note_other_work()
     if log.isEnabledFor(logging.INFO):
         log.info("%s stays with Chainer: %s", type(node).__name__, reason)
     return NotImplemented
@@ -59,10 +61,7 @@ def forward_row(kind: Any, methods: tuple[str, ...], planner: Planner) -> Row:
 
 
 def backward_row(kind: Any, planner: Planner) -> Row:
-    """Its arrays are the retained inputs, the retained outputs and the gradient.
-
-    It makes no nodes, so Chainer's composed backward pass runs wherever someone would see them.
-    """
+    """It makes no nodes, so Chainer's composed backward pass runs wherever someone sees them."""
 
     def backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         variables = (*node.get_retained_inputs(), *node.get_retained_outputs(), *grad_outputs)
@@ -78,6 +77,25 @@ def backward_row(kind: Any, planner: Planner) -> Row:
 def quick_row(kind: Any, planner: Planner) -> Row:
     """For a backward pass that needs no kernel, and so gains only on the quick path."""
     return Row(kind, BACKWARD, lambda *_: NotImplemented, planner)
+
+
+def by_gradient_node(kind: Any) -> Row:
+    """For a layer whose backward pass only applies a node that we have patched."""
+
+    def backward(node: Any, arrays: Sequence[Array]) -> Sequence[Array]:
+        return [node.backward((0,), (result_of(arrays[-1], ()),))[0].raw_array]
+
+    def plan(node: Any, arrays: Sequence[Array]) -> Runner:
+        require(not any(x.requires_grad for x in node.inputs[1:]), "its labels are a variable")
+        require(node.inputs[0].dtype.kind == "f", "its input has no gradient")
+        return backward
+
+    return quick_row(kind, plan)
+
+
+def direct_row(kind: Any, methods: tuple[str, ...], compute: Runner) -> Row:
+    """For a forward pass that makes its checks at every call, until a tape takes over."""
+    return Row(kind, methods, declining(compute), lambda *_: compute)
 
 
 def unplanned(compute: Callable[..., Sequence[Array]]) -> Planner:
@@ -113,9 +131,8 @@ def require_size(array: Array, least: float = 1, size: int | None = None) -> Non
 
 
 def require_large(array: Array, least: float = 16) -> None:
-    """For what NumPy and CuPy do in one pass at memory speed. NumPy is slow at float16."""
-    factor = least if (device := device_of(array)).is_host and array.itemsize > 2 else 1
-    require(array.size >= factor * device.small_size, TOO_SMALL)
+    """For what NumPy does in one pass at memory speed. It is slow at float16."""
+    require_size(array, least if array.itemsize > 2 else 1)
 
 
 def require_floats(*arrays: Array) -> None:

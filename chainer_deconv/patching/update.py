@@ -1,16 +1,19 @@
 """An optimizer's loop over its parameters, with weight decay, master weights and loss scaling."""
 
 import collections
+import itertools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from chainer import Parameter
+from chainer import Link, Parameter
 from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 
+from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import CPU, device_of, find_device
-from chainer_deconv.graph.quick import gradient_of
+from chainer_deconv.graph.quick import ARRAYS, gradient_of
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.table import (
@@ -23,27 +26,59 @@ from chainer_deconv.patching.table import (
 from chainer_deconv.patching.update_rules import (
     LEAST_SIZES,
     RECIPES,
-    require_tensors,
+    require_columns,
 )
 
 _SCALES = type(None), int, float, np.number
 _FEW = 6  # Chainer updates fewer small parameters before a launch for all is prepared.
 
 
-def _grouped(parameters: Iterable[Any], key_of: Callable[[Any], Any]) -> dict[Any, list[Any]]:
-    """By key, dtype, loss scale and device. Those that Chainer must handle are under None."""
-    groups = collections.defaultdict(list)
-    for parameter in parameters:
-        array, scale, key = parameter._data[0], parameter._loss_scale, None
-        device = (
-            find_device(array)
-            if type(parameter) is Parameter and parameter._layout is None
-            else None
+_FACTS = "__class__", "_layout", "_loss_scale"
+_HOOKS = "_hookable._pre_update_hooks", "_hookable._post_update_hooks"
+_RULE_FACTS = "__class__", "enabled", "t", "hyperparam.__dict__", "_use_fp32_update", *_HOOKS
+_OF_PARAMETER = operator.attrgetter(*_FACTS)
+_WITH_RULE = operator.attrgetter(
+    *_FACTS, "update_rule._state.__class__", *[f"update_rule.{name}" for name in _RULE_FACTS]
+)
+
+
+def _arrays(parameters: list[Any]) -> list[Array]:
+    return [parameter._data[0] for parameter in parameters]
+
+
+def _gradients(parameters: list[Any]) -> list[Array]:
+    """As `gradient_of`, without a call for each."""
+    return [p._grad if p._grad_var is None else p._grad_var._data[0] for p in parameters]
+
+
+def _runs(parameters: list[Any], facts: Iterable[Any]) -> list[list[Any]]:
+    """Of neighbours with equal facts and placements. Usually there is one, and no Python runs."""
+    try:
+        placement = device_of(parameters[0]._data[0]).placement
+        found = zip(
+            facts,
+            map(placement, _arrays(parameters)),
+            map(placement, _gradients(parameters)),
+            strict=True,
         )
+        lengths = [len([*run]) for _, run in itertools.groupby(found)]
+    except (AttributeError, IndexError, ValueError):  # Some are of another kind.
+        lengths = [1] * len(parameters)
+    edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [parameters[first:stop] for first, stop in edges]
+
+
+def _grouped(runs: list[list[Any]], key_of: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+    """By key, dtype, loss scale and device. Those that Chainer must handle are under None."""
+    groups: dict[Any, list[Any]] = collections.defaultdict(list)
+    for run in runs:
+        parameter, key = run[0], None
+        array, scale = parameter._data[0], parameter._loss_scale
+        device = type(parameter) is Parameter and parameter._layout is None and find_device(array)
         is_plain = device and device.can_update(array) and device.can_update(gradient_of(parameter))
-        if is_plain and array.size and isinstance(scale, _SCALES) and (own := key_of(parameter)):
+        if is_plain and isinstance(scale, _SCALES) and (own := key_of(parameter)):
             key = own, array.dtype, scale, device
-        groups[key].append(parameter)
+        groups[key] += run
     return groups
 
 
@@ -75,19 +110,17 @@ def _update_alike(rule: Any, parameters: list[Any]) -> None:
         for each, master in zip(rules, masters, strict=True):
             each._init_states(master)
     name, keys, values = RECIPES[type(rule)](_one_step_on(rule), masters[0].dtype)
-    tensors = [
-        (master._data[0], gradient_of(parameter), *map(each._state.get, keys))
-        for master, parameter, each in zip(masters, parameters, rules, strict=True)
-    ]
-    require_tensors(tensors)
+    columns = [_arrays(masters), gradients := _gradients(parameters)]
+    columns += [[each._state.get(key) for each in rules] for key in keys]
+    require_columns(columns)
     hyperparameters, (divisor,) = numbers(*values), numbers(scale or 1)
     if scale is not None and not copies:  # As in Chainer, a program can see the divided gradients.
-        update.run("divide", [(gradient, gradient) for _, gradient, *_ in tensors], (divisor,))
-    update.run(name, tensors, hyperparameters, 1 / divisor if copies else 1.0, copies)
+        update.run("divide", [gradients, gradients], (divisor,))
+    update.run(name, columns, hyperparameters, 1 / divisor if copies else 1.0, copies)
     for each in rules:
         each.t += 1
     for parameter, copy in zip(parameters, copies, strict=False):
-        parameter.array = copy
+        parameter._set_array(copy)
 
 
 def _master(parameter: Any) -> Any:
@@ -109,7 +142,9 @@ def _is_small(parameter: Any) -> bool:
 
 def _update_all(parameters: list[Any]) -> None:
     are_few = len(parameters) < _FEW and all(map(_is_small, parameters))
-    for key, group in ({None: parameters} if are_few else _grouped(parameters, _rule_key)).items():
+    alphas = [getattr(parameter.update_rule, "initial_alpha", None) for parameter in parameters]
+    runs = _runs(parameters, zip(map(_WITH_RULE, parameters), alphas, strict=True))
+    for key, group in ({None: parameters} if are_few else _grouped(runs, _rule_key)).items():
         if key is None or _update_alike(group[0].update_rule, group) is NotImplemented:
             for parameter in group:
                 parameter.update()
@@ -123,7 +158,7 @@ def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
 
 def _fill_gaps(optimizer: Any, parameters: list[Any]) -> None:
     """Give each a gradient. Chainer's method would walk the whole model to find none missing."""
-    if not all(map(_has_gradient, parameters)):
+    if type(None) in map(type, _gradients(parameters)):
         optimizer.reallocate_cleared_grads()
 
 
@@ -144,24 +179,30 @@ def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: 
 
 @declining
 def _decay_alike(hook: Any, parameters: list[Any]) -> None:
-    require_tensors(tensors := [(gradient_of(each), each._data[0]) for each in parameters])
+    require_columns(columns := [_gradients(parameters), _arrays(parameters)])
     rate, scale = numbers(hook.rate, parameters[0]._loss_scale or 1)
-    update.run("sgd", tensors, (-rate * scale,))
+    update.run("sgd", columns, (-rate * scale,))
 
 
 def _call_hook(optimizer: Any, hook: Any) -> Any:
     if type(hook) is not WeightDecay:
         return NotImplemented
     _fill_gaps(optimizer, parameters := list(optimizer.target.params()))
-    for key, group in _grouped(parameters, _has_gradient).items():
+    runs = _runs(parameters, map(_OF_PARAMETER, parameters))
+    for key, group in _grouped(runs, lambda _: True).items():
         if key is None or _decay_alike(hook, group) is NotImplemented:
             for parameter in group:
                 hook(parameter.update_rule, parameter)
     return None
 
 
-def _has_gradient(parameter: Any) -> bool:
-    return gradient_of(parameter) is not None
+def _clear_gradients(link: Any) -> None:
+    for parameter in link.params():
+        if type(parameter) is Parameter and type(parameter._data[0]) in ARRAYS:
+            parameter._grad = parameter._grad_var = None
+            parameter._grad_valid = True
+        else:
+            parameter.cleargrad()
 
 
 @declining
@@ -188,6 +229,7 @@ def _check_gradients(optimizer: Any) -> Any:
 
 ROWS = [
     *update_rules.ROWS,
+    Row(Link, ("cleargrads",), _clear_gradients),
     Row(GradientMethod, ("update",), _optimize),
     Row(GradientMethod, ("call_hook",), _call_hook),
     Row(Optimizer, ("check_nan_in_grads",), _check_gradients),

@@ -1,8 +1,9 @@
 """Chainer's update rules, as lines of rules.h."""
 
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from chainer.optimizers.adam import AdamRule
@@ -10,8 +11,9 @@ from chainer.optimizers.momentum_sgd import MomentumSGDRule
 from chainer.optimizers.rmsprop import RMSpropRule
 from chainer.optimizers.sgd import SGDRule
 
-from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
+from chainer_deconv.core.dtypes import Dtype, sum_dtype
 from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.engine.operator import Arrays
 from chainer_deconv.operators import update
 from chainer_deconv.patching.table import (
     TOO_SMALL,
@@ -23,10 +25,9 @@ from chainer_deconv.patching.table import (
     require_floats,
 )
 
-Tensor = tuple[Array, ...]  # a parameter, its gradient and its states
 Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
 
-_SHAPE, _DTYPE = map(operator.attrgetter, ("shape", "dtype"))
+_SHAPE = operator.attrgetter("shape")
 
 
 def _sgd(rule: Any, dtype: Dtype) -> Recipe:
@@ -72,17 +73,20 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
 LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 8, RMSpropRule: 0.5, AdamRule: 0.5}
 
 
-def require_tensors(tensors: list[Tensor]) -> None:
-    """The arrays of each have one shape, and each place has one dtype."""
-    first = tensors[0]
-    require_floats(*first)
-    dtypes, can_update = [array.dtype for array in first], device_of(first[0]).can_update
-    require(dtypes[2:] == dtypes[:1] * len(dtypes[2:]), "its states differ in dtype")
-    shapes = [arrays[0].shape for arrays in tensors]
-    for arrays, dtype in zip(zip(*tensors, strict=True), dtypes, strict=True):
-        require(all(map(can_update, arrays)), "an array is elsewhere, strided or read-only")
-        fits = [*map(_SHAPE, arrays)] == shapes and {*map(_DTYPE, arrays)} == {dtype}
-        require(fits, "a gradient or a state does not fit its parameter")
+def require_columns(columns: Sequence[Arrays]) -> None:
+    """Parameters, their gradients and their states. Each has one dtype, and the same shapes."""
+    require_floats(*(first := [column[0] for column in columns]))
+    device, shapes = device_of(first[0]), [*map(_SHAPE, columns[0])]
+    require(0 not in itertools.chain(*shapes), "a parameter is empty")
+    require(all(each.dtype == first[0].dtype for each in first[2:]), "its states differ in dtype")
+    for column in columns:
+        require(len({*map(type, column)}) == 1, "an array is missing or elsewhere")
+        is_alike = len({*map(device.placement, column)}) == 1
+        require(is_alike and device.can_update(column[0]), "an array is strided or unlike the rest")
+        require(
+            column is columns[0] or [*map(_SHAPE, column)] == shapes,
+            "an array does not fit its parameter",
+        )
 
 
 def _update_core(kind: type) -> Row:
@@ -94,8 +98,9 @@ def _update_core(kind: type) -> Row:
         if gradient.itemsize > 2 and gradient.size < LEAST_SIZES[kind] * CPU.small_size:
             return decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
         name, keys, values = RECIPES[kind](rule, parameter.dtype)
-        require_tensors(tensors := [(parameter.array, gradient, *map(rule.state.get, keys))])
-        return update.run(name, tensors, numbers(*values))
+        columns = [[each] for each in (parameter.array, gradient, *map(rule.state.get, keys))]
+        require_columns(columns)
+        return update.run(name, columns, numbers(*values))
 
     return Row(kind, ("update_core_cpu",), declining(update_core_cpu))
 

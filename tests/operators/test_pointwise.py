@@ -80,6 +80,8 @@ FORMULAS = {
     "absolute_gradient": lambda a, b: a * np.sign(b) / 4,
     "add": lambda a, b: a + b,
     "add_scalar": lambda a: a + 0.25,
+    "constant": lambda a: 0 * a + 0.25,
+    "inverse_count": lambda a: 1 / np.maximum(a, 1),
     "copy": lambda a: a,
     "divide": lambda a, b: a / b,
     "elu": lambda a: np.where(a > 0, a, np.expm1(a) / 4),

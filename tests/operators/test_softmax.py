@@ -33,6 +33,7 @@ def test_random_shapes(backend, level, seed):
     found, losses = softmax.cross_entropy(x, *targets, -1)
     assert_close(found, y)
     assert_close(losses, -(np.log(y) * is_label).sum(1) * weight)
+    assert softmax.counted(targets[0], -1).tolist() == (labels >= 0).tolist()
     gx = softmax.cross_entropy_gradient(found, *targets, -1, sent_gy[:, 0])
     assert_close(gx, (y - is_label) * weight[:, None] * gy[:, :1])
 

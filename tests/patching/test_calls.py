@@ -124,6 +124,6 @@ def test_a_node_can_still_be_pickled_and_copied():
             node.apply((X,))
         assert type(pickle.loads(pickle.dumps(node))) is ReLU
         y = F.relu(x := chainer.Variable(X))
-        y.creator._call, y.grad = copy.deepcopy(y.creator._call), X
+        y.creator._runner, y.grad = copy.deepcopy(y.creator._runner), X
         y.backward()
     assert (x.grad == np.maximum(X, 0)).all()

@@ -1,5 +1,10 @@
 """The quick way to apply Chainer's nodes builds the graph that Chainer would."""
 
+import contextlib
+import gc
+import subprocess
+import sys
+
 import chainer
 import chainer.computational_graph
 import chainer.functions as F
@@ -103,3 +108,48 @@ def test_a_gradient_that_does_not_fit_is_refused(gradient, error):
 
     with chainer_deconv.patch(only="graph"), pytest.raises(error, match="data and grad mismatch"):
         Faulty().apply((chainer.Variable(np.ones(2)),))[0].backward()
+
+
+def test_the_compiled_steps_leak_nothing(kernels):
+    link, x = chainer.links.BatchNormalization(3), np.ones((2, 3, 4, 5), "f")
+    optimizer = chainer.optimizers.Adam().setup(link)
+
+    def blocks_after(count):
+        for _ in range(count):
+            optimizer.update(lambda: F.sum(F.relu(h := link(x)) + F.max_pooling_2d(h, 1)))
+            with contextlib.suppress(InvalidType):
+                F.concat([x, x[0]])
+        kernels.clear()
+        gc.collect()
+        return sys.getallocatedblocks(), sys.getrefcount(x), sys.getrefcount(link.gamma.node)
+
+    with chainer_deconv.patch():
+        (before, *references), (after, *later) = blocks_after(50), blocks_after(300)
+    assert after - before < 150 and later == references
+
+
+@pytest.mark.parametrize("value", [2**70, "é", [1], np.float32(2), np.dtype("f"), {"a": print}])
+def test_any_attribute_is_taken(value):
+    cycle = {}
+    cycle["self"] = cycle
+    with chainer_deconv.patch():
+        for each in value, cycle, value:
+            (node := F.activation.relu.ReLU()).note = each
+            assert node.apply([np.array([-1.0, 2.0])])[0].array.tolist() == [0, 2]
+
+
+def test_without_the_compiled_steps_chainer_takes_its_own():
+    program = """if True:
+        import sys
+        sys.modules["chainer_deconv.graph._steps"] = None
+        import chainer, chainer_deconv, chainer_deconv.functions, numpy as np
+        with chainer_deconv.patch():
+            x, W = chainer.Variable(np.ones((1, 1, 2))), np.ones((1, 1, 2))
+            y = chainer_deconv.functions.deconvolution_nd(chainer.functions.relu(x), W)
+            chainer.functions.sum(chainer.functions.convolution_1d(y, W)).backward()
+        print(x.grad.tolist(), hasattr(y.creator.inputs[0].creator, "_runner"))
+    """
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], text=True)
+        == "[[[3.0, 3.0]]] False\n"
+    )

@@ -145,7 +145,7 @@ def test_values_and_gradients(kernels, caplog, name, dtype):
 
 
 def check_repeated_calls(name, xp, kernels):
-    """The second call is served by what the first one has planned."""
+    """Later calls are served by what the first has planned, or else by the second's tapes."""
 
     def both_passes(arrays, xp):
         inputs = [chainer.Variable(xp.array(array)) for array in arrays]
@@ -156,18 +156,22 @@ def check_repeated_calls(name, xp, kernels):
             y.backward()
         return chainer.backends.cuda.to_cpu([y.array, *others, *(x.grad for x in inputs)])
 
-    trials = [draw(CASES[name][1:], "d", seed) for seed in (2, 3)]
+    trials, found, dispatched = [draw(CASES[name][1:], "d", seed) for seed in (2, 3, 4)], [], []
     with patched():
-        found = [both_passes(arrays, xp) for arrays in trials]
-    assert kernels and kernels == kernels[: len(kernels) // 2] * 2
+        for arrays in trials:
+            kernels.clear()
+            found.append(both_passes(arrays, xp))
+            dispatched.append(len(kernels))
+    assert dispatched[0] and dispatched[2] <= dispatched[0]
     for results, arrays in zip(found, trials, strict=True):
         for pair in zip(results, both_passes(arrays, np), strict=True):
             assert_close(*pair, 1e-11)
+    return dispatched
 
 
 @every_case
 def test_repeated_calls(kernels, name):
-    check_repeated_calls(name, np, kernels)
+    assert len({*check_repeated_calls(name, np, kernels)}) == 1
 
 
 @every_case
@@ -185,6 +189,8 @@ def test_a_plan_keeps_no_array_alive(kernels, name):
 
 # A GPU draws other random numbers, and leaves the others to Chainer.
 ON_A_GPU = [name for name in CASES if name not in ("dropout", "linear") and "inner" not in name]
+# These also use CuPy's kernels.
+NOT_TAPED = "fixed batch norm", "layer norm", "pad", "crop", "cross-entropy, weights"
 
 
 @pytest.mark.gpu
@@ -202,7 +208,8 @@ def test_a_gpu_agrees_with_stock_on_the_cpu(kernels, caplog, name, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_A_GPU)
 def test_repeated_calls_on_a_gpu(kernels, name):
-    check_repeated_calls(name, devices.gpu(0).xp, kernels)
+    dispatched = check_repeated_calls(name, devices.gpu(0).xp, kernels)
+    assert bool(dispatched[-1]) == (name in NOT_TAPED)
 
 
 @pytest.mark.gpu

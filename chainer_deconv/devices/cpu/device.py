@@ -4,7 +4,6 @@ import contextlib
 import operator
 import os
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ class Cpu(Device):
     backends = "native", "numpy"
     backends_if_forced = ("opencl",)
     is_host, shortest_row = True, 8
-    signature = operator.attrgetter("shape", "strides", "dtype", "flags.aligned", "__class__")
+    placement = operator.attrgetter("dtype", "__class__", "flags.behaved")
     block_bytes, cache_bytes = 12 << 20, 1 << 20
     small_size = 1 << 14
     index_dtype = np.dtype(np.intp)
@@ -36,7 +35,7 @@ class Cpu(Device):
             self.memory_bytes = sys.maxsize
         self.pool = memory.Pool(limit=min(self.memory_bytes // 8, 4 << 30))
 
-    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
+    def settings(self) -> settings.Settings:
         if (forced := settings.backend()) == "opencl":
             return settings.Settings(forced, opencl_device=settings.opencl_device())
         return settings.Settings(forced, simd_level=settings.simd_level())

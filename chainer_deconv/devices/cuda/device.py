@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import importlib.metadata
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +15,13 @@ from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import NotInstalled, Refusal
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices.base import STAY, Device
-from chainer_deconv.devices.cuda import compiling
-from chainer_deconv.devices.kernels import Launch, Limits, Source
+from chainer_deconv.devices.cuda import compiling, tapes
+from chainer_deconv.devices.cuda.tapes import ALIGNMENT
+from chainer_deconv.devices.kernels import Limits, Source
 
-ALIGNMENT = 16  # bytes
 EXTRAS = "pip install '.[cuda13]' in a checkout, or '.[cuda12]' for an older driver or GPU"
 
+Kernel = Callable[[int, int, Sequence[Any]], None]
 _Plan = Callable[[Sequence[Array], Sequence[Array], Any], None]
 _CONFIGURED = operator.itemgetter(
     "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core"
@@ -33,7 +33,7 @@ _CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-front
 class Gpu(Device):
     backends = "cupy", "cudnn"
     reads_any_strides = False
-    signature = operator.attrgetter("shape", "strides", "dtype", "data.device_id", "__class__")
+    placement = operator.attrgetter("dtype", "__class__", "_c_contiguous", "data.device_id")
     block_bytes = cache_bytes = 256 << 20
     small_size = 1 << 22
     index_dtype = np.dtype(np.int32)
@@ -74,15 +74,15 @@ class Gpu(Device):
 
     @functools.cached_property
     def null(self) -> Any:
-        return self.xp.cuda.function.CIntptr(0)
+        return by_value(0, "i8")
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
         cuda = self.xp.cuda
         return STAY if cuda.runtime.getDevice() == self.index else cuda.Device(self.index)
 
-    def settings(self, configuration: dict[str, Any] | None = None) -> settings.Settings:
+    def settings(self) -> settings.Settings:
         # If the program has not imported Chainer, it has configured nothing there.
-        if not (chainer := configuration or settings.of_chainer()):
+        if not (chainer := settings.of_chainer()):
             return super().settings()
         return _settings(settings.backend(), settings.workspace_limit, *_CONFIGURED(chainer))
 
@@ -93,28 +93,32 @@ class Gpu(Device):
         is_own = type(array) is self.xp.ndarray and array.data.device_id == self.index
         return bool(is_own and array._c_contiguous)
 
-    def allocator(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
-        if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
-            return super().allocator(shape, dtype)
-        return functools.partial(self.xp.ndarray, shape, dtype)
-
     def assign(self, target: Array, source: Array) -> None:
         target[...] = self.xp.asarray(source)
 
-    def kernel(self, source: Source, name: str) -> Callable[..., None]:
-        """Call it with (blocks,), (threads,) and the arguments. It runs on the current stream."""
-        function: Callable[..., None] = _kernel(self, source, name, 0)
-        return function
+    def kernel(self, source: Source, name: str, shared_bytes: int = 0) -> Kernel:
+        """Call it with the blocks, the threads and the arguments. It runs on the current stream."""
+        function = _kernel(self, source, name, shared_bytes)
 
-    def launcher(self, source: Source, launch: Launch) -> Callable[[Sequence[Any]], None]:
-        """Call it with the kernel's arguments. It runs on the current stream."""
-        function = _kernel(self, source, launch.kernel, launch.shared_bytes)
-        grid, block, shared = (launch.blocks,), (launch.threads,), launch.shared_bytes
-        return lambda arguments: function(grid, block, arguments, shared)
+        def launch(blocks: int, threads: int, arguments: Sequence[Any]) -> None:
+            function((blocks,), (threads,), arguments, shared_bytes)
+            if trace := tapes.current_trace():
+                trace.launches.append(
+                    tapes.Launched(function, blocks, threads, shared_bytes, arguments)
+                )
+
+        return launch
+
+    def note_plan(self, plan: object, only_launches: bool) -> None:
+        if self.plans_in_use is not None:
+            self.plans_in_use.append(plan)
+        if trace := tapes.current_trace():
+            trace.plans.append(plan)
+            trace.is_complete &= only_launches
 
     def workspace(self, size: int) -> Any:
         """A pointer. The memory returns to CuPy's pool when nothing refers to it."""
-        return self.xp.cuda.alloc(size) if size else self.null
+        return _noted(self.xp.cuda.alloc(size), size) if size else self.null
 
     def constant(self, array: Array) -> Array:
         """A copy of a host array that any stream may read."""
@@ -146,10 +150,18 @@ class Gpu(Device):
     def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
         if size > _MOST_BYTES:
             raise MemoryError
-        return self.xp.empty(shape, dtype)
+        _noted((array := self.xp.ndarray(shape, dtype)).data, size)
+        return array
 
 
 gpu = functools.cache(Gpu)
+
+
+def _noted(pointer: Any, size: int) -> Any:
+    if trace := tapes.current_trace():
+        trace.is_complete &= pointer.mem not in trace.sizes and pointer.ptr == pointer.mem.ptr
+        trace.sizes[pointer.mem] = size
+    return pointer
 
 
 @functools.lru_cache(maxsize=256)
@@ -204,7 +216,14 @@ def by_value(numbers: float | tuple[int, ...], dtype: str | Dtype) -> Any:
 
 def as_argument(array: Array) -> Any:
     """The bytes of a host array, as one argument of a kernel."""
-    return _cupy().cuda.function.CNumpyArray(array)
+    (argument := _argument_type()(array)).array = array
+    return argument
+
+
+@functools.cache
+def _argument_type() -> Any:
+    """Unlike CuPy's, it can show its array to a tape."""
+    return type("Argument", (_cupy().cuda.function.CNumpyArray,), {})
 
 
 def _cupy() -> Any:

@@ -12,7 +12,7 @@ from chainer_deconv.operators.channel_sum import Problem, arrays
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
-    own = Candidate("parts", functools.partial(_plan, problem))
+    own = Candidate("parts", functools.partial(_plan, problem), only_launches=True)
     return [own, *arrays.candidates(problem, settings)]
 
 
@@ -27,6 +27,6 @@ def _plan(problem: Problem) -> Plan:
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         pointers = packed(inputs[0], dtype).data, outputs[0].data, device.workspace(size)
         for blocks, phases in launches:
-            kernel((blocks,), (slices.threads,), (*pointers, slices.argument, phases))
+            kernel(blocks, slices.threads, (*pointers, slices.argument, phases))
 
     return run

@@ -13,4 +13,4 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
         plan = pointwise.plan(cast(Gpu, task.device), "copy", task.options)
         return lambda inputs, outputs, scalars: plan(inputs[:1], inputs[1:], (0.0,))
 
-    return [Candidate("packets", build)]
+    return [Candidate("packets", build, only_launches=True)]

@@ -14,7 +14,7 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Tas
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("slices", functools.partial(_plan, task))]
+    return [Candidate("slices", functools.partial(_plan, task), only_launches=True)]
 
 
 def _plan(task: Task) -> Plan:
@@ -26,7 +26,7 @@ def _plan(task: Task) -> Plan:
     source = packets.source(file, dtype.itemsize, PARAMETER_BYTES=side.itemsize)
     kernel = device.kernel(source, task.title)
     slices = Slices.of(device, shape, dtype.itemsize, by_sample=groups > 0)
-    grid, block, size = (slices.blocks,), (slices.threads,), slices.blocks * SUMS_BYTES
+    grid, block, size = slices.blocks, slices.threads, slices.blocks * SUMS_BYTES
     together, samples = (shape[1] // groups, shape[0]) if groups else (1, 1)
     units = together, math.prod(shape) // slices.number * together, shape[1], samples
     fixed = slices.argument, by_value(units, "i8"), *[by_value(each, "i8") for each in options[1:]]

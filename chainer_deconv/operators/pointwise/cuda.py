@@ -10,7 +10,8 @@ from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
-from chainer_deconv.devices.cuda.device import ALIGNMENT, Gpu, by_value
+from chainer_deconv.devices.cuda.device import Gpu, by_value
+from chainer_deconv.devices.cuda.tapes import ALIGNMENT
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
 from chainer_deconv.operators.pointwise import Problem, formulas
 
@@ -22,7 +23,8 @@ View = tuple[Shape, Shape, int, int]  # shape, strides, item bytes and address %
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     dtypes = problem.dtype, *[dtype for _, dtype in problem.inputs]
     device = cast(Gpu, problem.device)
-    return [Candidate("packets", functools.partial(plan, device, problem.title, dtypes))]
+    build = functools.partial(plan, device, problem.title, dtypes)
+    return [Candidate("packets", build, only_launches=True)]
 
 
 def plan(device: Gpu, formula: str, dtypes: Sequence[Dtype]) -> Plan:
@@ -46,7 +48,7 @@ def plan(device: Gpu, formula: str, dtypes: Sequence[Dtype]) -> Plan:
             *[(a.shape, a.strides, a.itemsize, a.data.ptr % ALIGNMENT) for a in arrays]
         )
         pointers, scalar = [each.data for each in arrays], by_value(scalars[0], scalar_dtype)
-        kernel((blocks,), (packets.THREADS,), (*pointers, *absent, layout, scalar))
+        kernel(blocks, packets.THREADS, (*pointers, *absent, layout, scalar))
 
     return run
 

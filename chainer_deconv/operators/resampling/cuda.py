@@ -22,7 +22,7 @@ _LONG_ROW, _LONG_WINDOW = 16, 1024  # From this many taps, a warp makes each sum
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("taps", functools.partial(_plan, task))]
+    return [Candidate("taps", functools.partial(_plan, task), only_launches=True)]
 
 
 def _plan(task: Task) -> Plan:
@@ -48,12 +48,12 @@ def _plan(task: Task) -> Plan:
         numbers += size, outsize, *[array.data.ptr for array in table]
     teams = ceil_div(planes, _PLANES["WARP_PLANES" if is_long else "THREAD_PLANES"]) * outputs
     threads = teams * (packets.WARP if is_long else 1)
-    grid, argument = (ceil_div(threads, packets.THREADS),), by_value(tuple(numbers), "i8")
+    grid, argument = ceil_div(threads, packets.THREADS), by_value(tuple(numbers), "i8")
 
     # The argument has only the tables' addresses, so the plan itself must keep them alive.
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars, kept: object = kept) -> None:
         taps = [packed(each, device.index_dtype).data for each in (*inputs[1:], *outputs[1:])]
         x, y = packed(inputs[0], dtype).data, outputs[0].data
-        kernel(grid, (packets.THREADS,), (x, *(taps or [device.null]), y, argument))
+        kernel(grid, packets.THREADS, (x, *(taps or [device.null]), y, argument))
 
     return run

@@ -3,6 +3,8 @@
 Labels are signed integers, (samples, pixels). `weights` has one number for each class, or is None.
 """
 
+import numpy as np
+
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
@@ -26,6 +28,12 @@ def cross_entropy(x: Array, labels: Array, weights: Array, ignored: int) -> list
     """
     losses = labels.shape, sum_dtype(x.dtype)
     return _run("cross_entropy", (x, labels, weights), (losses,), ignored)
+
+
+def counted(labels: Array, ignored: int) -> Array:
+    """1 for each label that is not ignored, and else 0."""
+    task = Task("counted", device_of(labels), labels.size, ((labels.shape, np.dtype("f4")),))
+    return dispatch.run(OPERATOR, task, (labels,), (ignored,))[0]
 
 
 def cross_entropy_gradient(

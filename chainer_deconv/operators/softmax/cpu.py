@@ -10,6 +10,8 @@ _CYCLES_PER_ELEMENT = 4
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
+    if task.title == "counted":
+        return [Candidate("NumPy's comparison", lambda: _counted)]
     (candidate,) = core_kernel(task.title, settings, task.size * _CYCLES_PER_ELEMENT)
     if task.title != "cross_entropy_gradient":
         return [candidate]
@@ -20,3 +22,7 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
         kernel((y, labels, weights, np.broadcast_to(factors, labels.shape)), outputs, scalars)
 
     return [candidate._replace(build=lambda: with_a_factor_for_each_pixel)]
+
+
+def _counted(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+    np.not_equal(inputs[0], scalars[0], out=outputs[0])

@@ -11,21 +11,35 @@ from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
 from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
 
+_FILE = "operators/softmax/kernels.cu"
 _FEW = 8  # pixels, or classes
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("pixels", functools.partial(_plan, task))]
+    plan = _plan_counted if task.title == "counted" else _plan
+    return [Candidate("pixels", functools.partial(plan, task), only_launches=True)]
+
+
+def _plan_counted(task: Task) -> Plan:
+    device, blocks = cast(Gpu, task.device), ceil_div(task.size, packets.THREADS)
+    kernel = device.kernel(packets.source(_FILE, 4), "counted")
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        labels, numbers = packed(inputs[0], device.index_dtype), (task.size, *scalars)
+        values = [by_value(each, "i8") for each in numbers]
+        kernel(blocks, packets.THREADS, (labels.data, outputs[0].data, *values))
+
+    return run
 
 
 def _plan(task: Task) -> Plan:
     device, (shape, dtype) = cast(Gpu, task.device), task.outputs[0]
     if shape[1] >= 1 << 24:
         raise Refusal("there are too many classes")
-    source = packets.source("operators/softmax/kernels.cu", dtype.itemsize)
+    source = packets.source(_FILE, dtype.itemsize)
     kernel = device.kernel(source, "softmax" if task.title == "cross_entropy" else task.title)
     team, real = packets.WARP if shape[2] < _FEW < shape[1] else 1, sum_dtype(dtype)
-    grid = (ceil_div(shape[0] * shape[2] * team, packets.THREADS),)
+    grid = ceil_div(shape[0] * shape[2] * team, packets.THREADS)
     sizes, null = by_value((*shape, team), "i8"), device.null
 
     def pointer(array: Array, dtype: Dtype) -> Any:
@@ -43,6 +57,6 @@ def _plan(task: Task) -> Plan:
             arguments += [pointer(each, real) for each in factors]
             arguments += *results, sizes, by_value(scalars[0], "i8")
             arguments += [by_value(int(each.size > 1), "i8") for each in factors]
-        kernel(grid, (packets.THREADS,), arguments)
+        kernel(grid, packets.THREADS, arguments)
 
     return run

@@ -74,3 +74,8 @@ cross_entropy_gradient(const Element* __restrict__ y, const int* labels, const r
     gx[at].set(0, label == ignored ? 0 : (y[at].get() - (k == label)) * factor);
   });
 }
+
+ENTRY(THREADS, 1) counted(const int* labels, float* ones, int64 count, int64 ignored) {
+  const int64 i = int64(BLOCK) * THREADS + THREAD;
+  if (i < count) ones[i] = labels[i] != ignored;
+}

@@ -1,15 +1,13 @@
 """Optimizers' updates, in place. Each is a line of rules.h."""
 
 import functools
-import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
-from chainer_deconv.engine.operator import Operator, Task
+from chainer_deconv.engine.operator import Arrays, Operator, Task
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 SLOTS = 6
@@ -17,22 +15,24 @@ SLOTS = 6
 
 def run(
     rule: str,
-    tensors: Sequence[Sequence[Array]],
+    columns: Sequence[Arrays],
     hyperparameters: tuple[float, ...],
     gradient_factor: float = 1.0,
-    copies: Sequence[Array] = (),
+    copies: Arrays = (),
 ) -> None:
-    """Each of `tensors` is a parameter, its gradient and its states, of the first one's dtypes.
+    """The columns are the parameters, their gradients and each of their states. Each has one dtype.
 
     `copies`, in float16, also get the new parameters. On a GPU, all arrays must be contiguous.
     """
-    first, inputs = tensors[0], list[Array]()
-    absent = [None] * (SLOTS - 1 - len(first))
-    for arrays, copy in itertools.zip_longest(tensors, copies):
-        inputs += *arrays, *absent, copy
-    options = len(first) - 2, first[0].dtype, first[1].dtype
-    task = Task(rule, device_of(first[0]), 0, options=options)
-    dispatch.run(OPERATOR, task, inputs, (gradient_factor, hyperparameters))
+    first, inputs = columns[0][0], [None] * (SLOTS * len(columns[0]))
+    for slot, column in enumerate(columns):
+        inputs[slot::SLOTS] = column
+    if copies:
+        inputs[SLOTS - 1 :: SLOTS] = copies
+    options = len(columns) - 2, first.dtype, columns[1][0].dtype
+    task = Task(rule, device := device_of(first), 0, options=options)
+    with device.current():
+        dispatch.prepare(OPERATOR, task)(inputs, (gradient_factor, hyperparameters))
 
 
 @functools.cache

@@ -1,12 +1,12 @@
 """Launch kernel.cu. Its arguments list the arrays, so nothing is sent to the GPU beforehand."""
 
 import functools
-from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
 
-from chainer_deconv.core.dtypes import sum_dtype
+from chainer_deconv.core.dtypes import Array, sum_dtype
+from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, as_argument
@@ -14,8 +14,6 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Tas
 from chainer_deconv.operators.update import SLOTS, rules
 
 TENSORS = 60  # They and the hyperparameters fit the 4 KiB that a kernel's arguments may take.
-
-_UNUSED = [0] * (SLOTS + 1) + [2**62]
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -38,23 +36,24 @@ def _plan(task: Task) -> Plan:
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         step = as_argument(np.array([scalars[0], *scalars[1], *[0] * 8][:9], real))
-        for blocks, numbers in _launches(inputs, packets.THREADS * packets.IN_FLIGHT * width):
-            numbers += _UNUSED * (TENSORS - len(numbers) // len(_UNUSED))
-            kernel((blocks,), (packets.THREADS,), (as_argument(np.array(numbers, "i8")), step))
+        addresses = [0 if each is None else each.data.ptr for each in inputs]
+        # An array that links share comes twice, and must then be updated in two launches.
+        most = TENSORS if len({*addresses[::SLOTS]}) * SLOTS == len(inputs) else 1
+        for first in range(0, len(inputs), most * SLOTS):
+            sizes = [each.size for each in inputs[first : first + most * SLOTS : SLOTS]]
+            blocks, layout = _layout(tuple(sizes), packets.THREADS * packets.IN_FLIGHT * width)
+            table = layout.copy()
+            table.reshape(-1)[: len(sizes) * SLOTS] = addresses[first : first + most * SLOTS]
+            kernel(blocks, packets.THREADS, (as_argument(table), step))
 
     return run
 
 
-def _launches(inputs: Arrays, share: int) -> Iterator[tuple[int, list[int]]]:
-    """An array that links share comes twice, and must then be updated in two launches."""
-    addresses = [0 if each is None else each.data.ptr for each in inputs]
-    blocks, numbers, seen = 0, list[int](), set[int]()
-    for first in range(0, len(inputs), SLOTS):
-        if len(seen) == TENSORS or addresses[first] in seen:
-            yield blocks, numbers
-            blocks, numbers, seen = 0, [], set()
-        size = inputs[first].size
-        numbers += *addresses[first : first + SLOTS], size, blocks
-        blocks += (size + share - 1) // share
-        seen.add(addresses[first])
-    yield blocks, numbers
+@functools.lru_cache(maxsize=256)
+def _layout(sizes: tuple[int, ...], share: int) -> tuple[int, Array]:
+    """The number of blocks, and the kernel's Tensors without their addresses."""
+    table = np.zeros((SLOTS + 2, TENSORS), "i8")
+    starts = np.cumsum([0, *[ceil_div(size, share) for size in sizes]])
+    table[-1] = 2**62
+    table[-2:, : len(sizes)] = sizes, starts[:-1]
+    return int(starts[-1]), table

@@ -9,12 +9,12 @@ struct Tensor {
   const PacketOf<1, GRADIENT_BYTES>* gradient;
   Element* states[3];
   PacketOf<1, 2>* copy;  // may be null
-  int64 size, first_block;
 };
 
 // Tensors that are not in use have a first block beyond the grid.
 struct Tensors {
   Tensor at[TENSORS];
+  int64 sizes[TENSORS], first_blocks[TENSORS];
 };
 
 struct Step {
@@ -60,13 +60,14 @@ ENTRY(THREADS, 1) update(const Tensors tensors, const Step step) {
   int number = 0;
 #pragma unroll
   for (int gap = 32; gap > 0; gap /= 2)
-    if (number + gap < TENSORS && tensors.at[number + gap].first_block <= BLOCK) number += gap;
+    if (number + gap < TENSORS && tensors.first_blocks[number + gap] <= BLOCK) number += gap;
   const Tensor tensor = tensors.at[number];
   uint64 addresses = uint64(tensor.parameter) | uint64(tensor.gradient) | uint64(tensor.copy);
 #pragma unroll
   for (int j = 0; j < STATES; ++j) addresses |= uint64(tensor.states[j]);
   constexpr int64 share = THREADS * IN_FLIGHT * WIDTH;
-  const int64 first = (BLOCK - tensor.first_block) * share, stop = min(first + share, tensor.size);
+  const int64 first = (BLOCK - tensors.first_blocks[number]) * share;
+  const int64 stop = min(first + share, tensors.sizes[number]);
   const int64 whole = addresses % 16 ? first : stop / WIDTH * WIDTH;
   for (int64 at = first + THREAD * WIDTH; at < whole; at += THREADS * WIDTH)
     update_packet<WIDTH>(tensor, at, step);

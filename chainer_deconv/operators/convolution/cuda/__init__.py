@@ -20,7 +20,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     except Refusal as refusal:
         return [reserve._replace(name=f"columns, since {refusal}")]
     own = [
-        Candidate(each.name, functools.partial(_plan, problem, each), not each.is_promising)
+        Candidate(each.name, functools.partial(_plan, problem, each), not each.is_promising, True)
         for each in planning.programs(problem, settings, limits)
     ]
     return [*own, reserve]
@@ -33,7 +33,10 @@ def _plan(problem: Problem, program: Program) -> Plan:
 def launching(problem: Problem, program: Program) -> Plan:
     """For packed arrays of the problem's widest type."""
     device, sum_dtype = cast(Gpu, problem.device), problem.sum_dtype
-    launchers = [device.launcher(program.source, launch) for launch in program.launches]
+    launches = [
+        (device.kernel(program.source, name, shared_bytes), blocks, threads)
+        for name, blocks, threads, shared_bytes in program.launches
+    ]
     sizes = by_value(program.sizes, f"i{program.number_bytes}")
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
@@ -43,7 +46,7 @@ def launching(problem: Problem, program: Program) -> Plan:
             by_value(scalars[0], sum_dtype),
         )
         arguments = inputs[0].data, inputs[1].data, bias, outputs[0].data, workspace, sizes, slope
-        for launch in launchers:
-            launch(arguments)
+        for kernel, blocks, threads in launches:
+            kernel(blocks, threads, arguments)
 
     return run

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import ctypes
 import types
+import weakref
 import zlib
 
 import emulation
@@ -74,7 +76,7 @@ def refuse_capture(what, kind=RuntimeError):
 
 class Memory:
     def __init__(self, block, free):
-        self.bytes, self.free = block, free
+        self.bytes, self.free, self.ptr = block, free, block.ctypes.data
 
     def __del__(self):
         assert (self.bytes[-GUARD:] == 255).all(), "something wrote beyond an array"
@@ -127,25 +129,44 @@ class Module:
         self.library = emulation.loaded(code)
 
     def get_function(self, name):
-        def launch(grid, block, arguments, shared_bytes=0):
-            values = [
-                np.int64(each.ptr).tobytes() if isinstance(each, MemoryPointer) else bytes(each)
-                for each in arguments
-            ]
-            enqueue(
-                lambda: emulation.launch(self.library, name, *grid, *block, shared_bytes, values)
-            )
+        return Function(self.library, name)
 
-        return launch
+
+class Value(bytes):
+    def __new__(cls, array):
+        return super().__new__(cls, array.tobytes())
+
+
+class Function:
+    def __init__(self, library, name):
+        self.library, self.name, self.ptr = library, name, id(self)
+        _functions[self.ptr] = self
+
+    def __call__(self, grid, block, arguments, shared_bytes=0):
+        values = [
+            np.int64(each.ptr).tobytes() if isinstance(each, MemoryPointer) else bytes(each)
+            for each in arguments
+        ]
+        self.sizes = [*map(len, values)]
+        launch = self.library, self.name, *grid, *block, shared_bytes, values
+        enqueue(lambda: emulation.launch(*launch))
+
+
+def _launch_kernel(pointer, *numbers):
+    """The driver knows the arguments' sizes. Here they are those of an earlier launch."""
+    function, (*shape, shared_bytes, stream, table, extra) = _functions[pointer], numbers
+    assert shape[1:3] == shape[4:] == [1, 1] and stream == get_current_stream().ptr and not extra
+    places = (ctypes.c_uint64 * len(function.sizes)).from_address(table)
+    function(shape[:1], shape[3:4], map(ctypes.string_at, places, function.sizes), shared_bytes)
 
 
 DEVICE, DEFAULT_POOL, Stream.null = Device(), MemoryPool(), Stream()
 Event = cublas = None  # Chainer imports them.
 _streams, _allocators = [Stream.null], [DEFAULT_POOL.malloc]
+_functions = weakref.WeakValueDictionary()
 
-function = types.SimpleNamespace(
-    CIntptr=lambda value: np.int64(value).tobytes(), CNumpyArray=np.ndarray.tobytes
-)
+driver = types.SimpleNamespace(launchKernel=_launch_kernel)
+function = types.SimpleNamespace(CNumpyArray=Value)
 runtime = types.SimpleNamespace(
     is_hip=False,
     driverGetVersion=lambda: 13000,
