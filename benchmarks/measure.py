@@ -77,11 +77,13 @@ def _differences(
 
 
 def time_in_turns(calls: dict[str, Call], machine: Machine, rounds: int) -> dict[str, float]:
-    turn = 0.015 if machine.on_gpu else 0.04  # seconds
+    turn = 0.04  # seconds
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             machine.rest()
+            if machine.on_gpu:  # Patching anew, as a turn may, drops what two calls have prepared.
+                machine.seconds(call, 2)
             warm_up = machine.seconds(call)
             # A slow call gains nothing from being warmed up.
             slow = warm_up > 5 * turn and not machine.on_gpu

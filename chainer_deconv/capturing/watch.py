@@ -7,7 +7,7 @@ step adds to is an input: each replay copies it in.
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from chainer_deconv.capturing.values import CONSTANTS
@@ -36,8 +36,8 @@ class Cell(NamedTuple):
 class Watch:
     def __init__(self) -> None:
         self._seen: set[Place] = set()
-        self._reads: list[tuple[Callable[..., Any], str, Any, str]] = []
-        self._contents: list[tuple[Iterable[Any], list[Any], str]] = []
+        self._reads: list[tuple[Any, str, Any, str]] = []
+        self._contents: list[tuple[Collection[Any], list[Any], str]] = []
         self._gradients: list[tuple[Any, Array]] = []
         self._pending: dict[Place, Attributes] = {}
         self._earlier: dict[Place, tuple[Attributes, Any]] = {}
@@ -48,7 +48,7 @@ class Watch:
             cells = map(Cell, function.__closure__ or ())
             scopes = itertools.chain(cells, itertools.repeat(function.__globals__))
             for name, scope in zip(code.co_freevars + code.co_names, scopes, strict=False):
-                self._reads.append((scope.get, name, scope.get(name, _ABSENT), name))
+                self._reads.append((scope, name, scope.get(name, _ABSENT), name))
 
     def read(self, owner: Any, name: str) -> None:
         attributes, default = _attributes(owner), getattr(type(owner), name, None)
@@ -59,7 +59,7 @@ class Watch:
             return self._gradients.append((owner, gradient_of(owner)))
         value = attributes.get(name, _ABSENT)
         title = f"{type(owner).__name__}.{'array' if name == '_data' else name}"
-        self._reads.append((attributes.get, name, value, title))
+        self._reads.append((attributes, name, value, title))
         if isinstance(value, list | set | dict):
             view = value.values() if isinstance(value, dict) else value
             self._contents.append((view, list(view), title))
@@ -92,15 +92,38 @@ class Watch:
 
     def close(self) -> None:
         self._earlier.clear()
+        self._columns = [*zip(*self._reads, strict=True)] or [()] * 4
+        self._views = [view for view, *_ in self._contents]
+        self._lengths = [len(items) for _, items, _ in self._contents]
+        self._items = [item for _, items, _ in self._contents for item in items]
 
     def change(self) -> str | None:
         """The name of something that is no longer what the step read."""
-        for get, name, value, title in self._reads:
-            if (now := get(name, _ABSENT)) is not value and not _is_equal(now, value):
-                return title
-        for view, items, title in self._contents:
-            if not all(itertools.starmap(operator.is_, itertools.zip_longest(view, items))):
-                return title
+        return self._other_value() or self._other_contents() or self._other_gradient()
+
+    def _other_value(self) -> str | None:
+        scopes, names, values, titles = self._columns
+        found = [scope.get(name, _ABSENT) for scope, name in zip(scopes, names, strict=True)]
+        for i in itertools.compress(itertools.count(), map(operator.is_not, found, values)):
+            if not _is_equal(found[i], values[i]):
+                return str(titles[i])
+        return None
+
+    def _other_contents(self) -> str | None:
+        items = itertools.chain.from_iterable(self._views)
+        if [*map(len, self._views)] == self._lengths and all(map(operator.is_, items, self._items)):
+            return None
+        return next(
+            title
+            for view, items, title in self._contents
+            if not all(
+                itertools.starmap(
+                    operator.is_, itertools.zip_longest(view, items, fillvalue=_ABSENT)
+                )
+            )
+        )
+
+    def _other_gradient(self) -> str | None:
         for parameter, old in self._gradients:
             if (gradient_of(parameter) is None) != (old is None):
                 return "whether a gradient has been cleared"

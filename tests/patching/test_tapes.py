@@ -20,7 +20,7 @@ SHAPES = (2, 4, 5, 6), (4, 4, 3, 3), (4,), (4,)
 
 @pytest.fixture
 def cupy(kernels):
-    with chainer_deconv.patch():
+    with chainer_deconv.patch(), chainer_deconv.using_backend("cupy"):  # cuDNN is not taped.
         yield devices.gpu(0).xp
 
 

@@ -3,9 +3,6 @@
 typedef unsigned word;
 
 word* shared_words() { return shared_memory; }
-word round_to_tf32(float value) {
-  return value == value ? (bits_as<word>(value) + 0x1000) & 0xffffe000 : 0x7fffffff;
-}
 template <class T>
 T opaque(T value) {
   return value;
@@ -44,7 +41,31 @@ void await_copies() {
     else memcpy(copy.to, copy.values, 4 * copy.words);
   own.count = kept;
 }
-void publish() { __syncthreads(); }
+
+// A bulk copy spoils its place at once too.
+struct BulkCopies {
+  mutable struct {
+    word* to;
+    const word* from;
+    unsigned words, number;
+  } at[STAGES];
+
+  template <int WORDS>
+  void start(unsigned number, word* shared, const word* global) const {
+    if (((uint64)shared | (uint64)global | 4 * WORDS) % 16) __builtin_trap();
+    at[number % STAGES] = {shared, global, WORDS, number};
+    if (threadIdx.x == 0) memset(shared, 255, 4 * WORDS);
+  }
+  void await(unsigned number) const {
+    const auto copy = at[number % STAGES];
+    if (copy.number != number) __builtin_trap();
+    if (threadIdx.x == 0) memcpy(copy.to, copy.from, 4 * copy.words);
+  }
+};
+
+typedef const word* Operand;
+Operand operand(const word* at) { return at; }
+void publish() {}
 void begin_products() {}
 void commit_products() {}
 template <int>

@@ -13,12 +13,6 @@ INLINE word* shared_words() {
 
 INLINE unsigned shared_address(const word* pointer) { return __cvta_generic_to_shared(pointer); }
 
-INLINE word round_to_tf32(float value) {
-  word rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-  return rounded;
-}
-
 // Hides a value's origin. Otherwise the compiler keeps all that follows from it in registers.
 INLINE int opaque(int value) {
   asm volatile("" : "+r"(value));
@@ -70,15 +64,50 @@ INLINE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Everything that any thread has stored or copied to shared memory becomes ready to multiply.
-INLINE void publish() {
 #if WARPGROUPS
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-  __syncthreads();
-}
 
-#if WARPGROUPS
+// After the next barrier, tensor cores and the copy engine see this thread's stores.
+INLINE void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Long copies, numbered in order, of which STAGES may be on their way. The copy engine makes them,
+// since threads that did would stall before their products.
+class BulkCopies {
+ public:
+  INLINE BulkCopies() {
+    if (threadIdx.x == 0) {
+      UNROLLED(i, STAGES)
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(i)) : "memory");
+      publish();
+    }
+    __syncthreads();
+  }
+
+  template <int WORDS>
+  INLINE void start(unsigned number, word* shared, const word* global) const {
+    if (threadIdx.x == 0)
+      asm volatile(
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;"
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+          :
+          : "r"(shared_address(shared)), "l"(global), "n"(4 * WORDS), "r"(barrier(number))
+          : "memory");
+  }
+
+  INLINE void await(unsigned number) const {
+    asm volatile(
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+        "again;}"
+        :
+        : "r"(barrier(number)), "r"(number / STAGES % 2)
+        : "memory");
+  }
+
+ private:
+  static INLINE unsigned barrier(unsigned number) {
+    __shared__ uint64 barriers[STAGES];
+    return __cvta_generic_to_shared(barriers + number % STAGES);
+  }
+};
 
 INLINE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
@@ -91,6 +120,14 @@ INLINE void await_products() {
 
 // Stops the compiler from moving a use of the sum across the wait for it.
 INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+
+// A place in shared memory. A descriptor for it takes one addition.
+struct Operand {
+  unsigned address;
+  INLINE Operand operator+(int words) const { return {address + words / 4}; }
+};
+
+INLINE Operand operand(const word* at) { return {(shared_address(at) & 0x3ffff) >> 4}; }
 
 // clang-format off
 #if ITEM_BYTES == 2
@@ -123,10 +160,9 @@ INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
                    "n"(int(KEEP)));
 
 template <int N, int PITCH, bool KEEP>
-INLINE void multiply(float* sums, const word (&rows)[4], const word* columns) {
+INLINE void multiply(float* sums, const word (&rows)[4], Operand columns) {
   // In units of 16 bytes: the address, the step between vec4s, and that between 8 columns.
-  const unsigned low = (shared_address(columns) & 0x3ffff) >> 4 | PITCH / 4 << 16;
-  const unsigned long long descriptor = low | 8ull << 32;
+  const uint64 descriptor = columns.address + (PITCH / 4 << 16) | 8ull << 32;
   WGMMA(8, 4, "{%4,%5,%6,%7}, %8", "%9")
   WGMMA(16, 8, "{%8,%9,%10,%11}, %12", "%13")
   WGMMA(32, 16, "{%16,%17,%18,%19}, %20", "%21")
@@ -137,11 +173,26 @@ INLINE void multiply(float* sums, const word (&rows)[4], const word* columns) {
 
 #else
 
+INLINE void publish() {}
+
+struct BulkCopies {
+  template <int WORDS>
+  INLINE void start(unsigned, word* shared, const word* global) const {
+    UNROLLED(round, ceil_div(WORDS, 4 * THREADS))
+      if (const int i = 4 * (round * THREADS + threadIdx.x); i < WORDS)
+        start_copy<4>(shared + i, global + i);
+  }
+  INLINE void await(unsigned) const {}
+};
+
 INLINE void begin_products() {}
 INLINE void commit_products() {}
 template <int PENDING>
 INLINE void await_products() {}
 INLINE void pin(float&) {}
+
+typedef const word* Operand;
+INLINE Operand operand(const word* at) { return at; }
 
 #if ITEM_BYTES == 2
 #define MMA_SHAPE "m16n8k16.row.col.f32.f16.f16.f32"
@@ -150,7 +201,7 @@ INLINE void pin(float&) {}
 #endif
 
 template <int N, int PITCH, bool KEEP>
-INLINE void multiply(float* sums, const word (&rows)[4], const word* columns) {
+INLINE void multiply(float* sums, const word (&rows)[4], Operand columns) {
   UNROLLED(i, N / 8) {
     float* const own = sums + 4 * i;
     const word* const column = columns + 32 * i + threadIdx.x % 32;

@@ -87,22 +87,24 @@ KERNEL_NAMED(arrange, 256, 1) {
   store<4>(to, [&](int half, int i) { return values[i][half]; });
 }
 
+template <class T>
+struct alignas(RESULT_PACKET * sizeof(T)) Adjacent {
+  T at[RESULT_PACKET];
+};
+
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
 template <class Result, class Convert, class Redo>
 INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
                        const item* bias, Result* out, int channels, Convert convert, Redo redo) {
   constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
-  constexpr int PIXELS = BOX_PIXELS * TARGET_PHASES,
-                SHARERS = PIXELS < THREADS ? THREADS / PIXELS : 1;
+  constexpr int PACKETS = BOX_PIXELS * TARGET_PHASES / RESULT_PACKET,
+                SHARERS = PACKETS < THREADS ? THREADS / PACKETS : 1;
   float* const sums = reinterpret_cast<float*>(shared_words());
   __syncthreads();
-  tile.each_sum([&](int row, int column, float sum) {
-    const int channel = column / TARGET_PHASES;
-    sums[column * PITCH + row] = sum + (bias && channel < channels ? widen(bias[channel]) : 0);
-  });
+  tile.each_sum([&](int row, int column, float sum) { sums[column * PITCH + row] = sum; });
   __syncthreads();
-  for (unsigned pixel = threadIdx.x; pixel < PIXELS * SHARERS; pixel += THREADS) {
-    unsigned digits = pixel;
+  for (unsigned packet = threadIdx.x; packet < PACKETS * SHARERS; packet += THREADS) {
+    unsigned digits = packet * RESULT_PACKET;
     const int across = next_digit(&digits, ACROSS), row = next_digit(&digits, BOX_PIXELS);
     const int phase = next_digit(&digits, TARGET_PHASES / ACROSS) * ACROSS + across,
               first_channel = digits;
@@ -122,13 +124,18 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
 #pragma unroll 8
     for (int channel = first_channel; channel < channels;
          channel += SHARERS, to += SHARERS * target.channel_step) {
-      const float sum = sums[(channel * TARGET_PHASES + phase) * PITCH + row];
-      *to = convert(sum), total += sum;
+      const auto own = *reinterpret_cast<const Adjacent<float>*>(
+          sums + (channel * TARGET_PHASES + phase) * PITCH + row);
+      const float shift = bias ? widen(bias[channel]) : 0;
+      Adjacent<Result> results;
+      UNROLLED(i, RESULT_PACKET) results.at[i] = convert(own.at[i] + shift), total += own.at[i];
+      *reinterpret_cast<Adjacent<Result>*>(to) = results;
     }
     if (total == total) continue;
 #pragma unroll 1
-    for (int channel = first_channel; channel < channels; channel += SHARERS)
-      redo(offset + channel * target.channel_step);
+    for (int i = first_channel * RESULT_PACKET; i < channels * RESULT_PACKET; ++i)
+      if (const int channel = i / RESULT_PACKET; channel % SHARERS == first_channel)
+        redo(offset + channel * target.channel_step + i % RESULT_PACKET);
   }
 }
 
@@ -180,6 +187,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
       UNROLLED(stage, STAGES) shared[stage * STAGE_WORDS + COLUMN_WORDS + i] = 0;
   }
   Stager<Window> stager;
+  const BulkCopies columns{};
   const auto fetch = [&](int serial, word* stage) {
     const int chunk = serial % CHUNKS;
     if (SOURCE_OUTER > 1 && (chunk == 0 || (SPLITS > 1 && serial == first_chunk))) {
@@ -191,10 +199,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     }
     stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
                  SOURCE_CHANNELS - chunk * CHUNK * PAIR, stage + COLUMN_WORDS);
-    UNROLLED(round, ceil_div(COLUMN_WORDS, 4 * THREADS)) {
-      const int i = 4 * (round * THREADS + threadIdx.x);
-      if (i < COLUMN_WORDS) start_copy<4>(stage + i, weights + serial * COLUMN_WORDS + i);
-    }
+    columns.start<COLUMN_WORDS>(serial - first_chunk, stage, weights + serial * COLUMN_WORDS);
   };
   if (SOURCE_OUTER == 1) stager.locate(source, source_origin);
   Tile tile(
@@ -208,7 +213,10 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const int chunks =
       STAGES > 1 ? opaque(min(first_chunk + SPLIT_CHUNKS, SOURCE_OUTER * CHUNKS)) : 1;
   sum_chunks<STAGE_WORDS>(tile, first_chunk, has_taps ? chunks : 0, fetch,
-                          [&](word* stage) { stager.put(stage + COLUMN_WORDS); });
+                          [&](int serial, word* stage) {
+                            stager.put(stage + COLUMN_WORDS);
+                            columns.await(serial - first_chunk);
+                          });
 
   const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,
             channel = group * TARGET_CHANNELS + first_channel;

@@ -28,6 +28,8 @@ BLOCKS = [
     (256, 1, 128, 1),
     (256, 2, 128, 1),
     (256, 2, 64, 1),
+    (384, 1, 256, 1),
+    (256, 1, 256, 1),
     (128, 1, 64, 2),
 ]
 
@@ -141,6 +143,9 @@ class _Kernel:
         self.box = _box(tuple(phases.pixels), tuple(phases.halos), tile.rows, may_be_odd)
         self.extents = [size + halo for size, halo in zip(self.box, phases.halos, strict=True)]
         self.extents[-1], self.packet = self._row(self.extents[-1])
+        last = task.axes[-1]
+        is_scattered = task.upward and last.stride > 1
+        self.result_packet = 1 if is_scattered else math.gcd(tiles.packet(task), self.box[-1])
         self.window_pixels = math.prod(self.extents) * self.source_phases
         # The four planes of a vec4 start 8 banks apart.
         self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
@@ -242,6 +247,7 @@ class _Kernel:
             WINDOW_STEPS=tuple(window_steps),
             WINDOW_EXTENTS=tuple(self.extents),
             PACKET=self.packet,
+            RESULT_PACKET=self.result_packet,
             WINDOW_PACKETS=self.window_pixels // self.packet,
             WINDOW_TEAM=chunk.team,
         )

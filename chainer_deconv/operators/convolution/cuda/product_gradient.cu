@@ -76,7 +76,8 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
       stride(LAST));
   sum_chunks<STAGE_WORDS>(
       tile, int64(sizes.count) * part / sizes.parts, int64(sizes.count) * (part + 1) / sizes.parts,
-      fetch, [&](word* stage) { columns.put(stage), window.put(stage + COLUMN_WORDS); });
+      fetch,
+      [&](int, word* stage) { columns.put(stage), window.put(stage + COLUMN_WORDS), publish(); });
 
   const auto write = [&](auto* sums, auto convert) {
     sums += filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;

@@ -1,18 +1,21 @@
 """Plan product_gradient.cu: the filter gradient on tensor cores."""
 
-import collections
 import functools
 import math
 from collections.abc import Iterator, Sequence
 
-from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
+import numpy as np
+
+from chainer_deconv.core.integers import ceil_div, power_of_two
 from chainer_deconv.devices.kernels import Launch
 from chainer_deconv.operators.convolution.cuda import costs, tiles
 from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
-from chainer_deconv.operators.convolution.geometry import Axis
+from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
 MOST_WORKSPACE_BYTES = 64 << 20
+
+_BANKS, _SAMPLED_ROWS = 32, 72
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
 BLOCKS = [
@@ -20,6 +23,7 @@ BLOCKS = [
     (256, 2, 128, 1),
     (256, 1, 128, 1),
     (256, 1, 128, 2),
+    (256, 1, 256, 1),
     (256, 2, 64, 1),
     (256, 1, 64, 2),
     (256, 2, 32, 2),
@@ -171,20 +175,23 @@ def _padded_steps(
     axes: tuple[Axis, ...], extents: tuple[int, ...], apart: int, width: int
 ) -> list[int]:
     """The steps of a window's planes and axes, padded so that a warp's reads meet in few banks."""
+    last, steps = axes[-1], [1]
+    taps = np.arange(last.kernel) * last.dilate  # the offsets of the rows, on the axes so far
+    for a in reversed(range(len(axes))):
+        # The step outside axis `a`: that of the axis before it, or of the planes.
+        step, outer = steps[0] * extents[a], axes[a - 1] if a else UNIT_AXIS
+        if a == 0 or (a > apart and outer.kernel > 1):
+            tried = step + np.arange(0, _BANKS, width)
+            places, inner = np.divmod(np.arange(_SAMPLED_ROWS), len(taps))
+            rows = np.outer(tried * outer.dilate, places) + taps[inner]
+            step = int(tried[_conflicts(rows, last.stride).argmin()])
+            taps = np.add.outer(np.arange(outer.kernel) * outer.dilate * step, taps).ravel()
+        steps.insert(0, step)
+    return steps
 
-    def with_pads(row_pad: int, plane_pad: int) -> list[int]:
-        pitch, *steps = packed_strides([1, *extents[:-1], extents[-1] + row_pad])
-        return [pitch + plane_pad, *steps]
 
-    def conflicts(steps: list[int]) -> int:
-        counts = [8, *(axis.kernel for axis in axes[apart:])]
-        moves = [
-            steps[0],
-            *(axis.dilate * s for axis, s in zip(axes[apart:], steps[1 + apart :], strict=True)),
-        ]
-        rows = tiles.flat_offsets([min(count, 8) for count in counts[-4:]], moves[-4:])[:8]
-        words = {row + word * axes[-1].stride for row in rows for word in range(4)}
-        return max(collections.Counter(word % 32 for word in words).values())
-
-    by_row = min(range(0, 8 * width + 1, width), key=lambda pad: conflicts(with_pads(pad, 0)))
-    return min((with_pads(by_row, pad) for pad in range(0, 32, max(width, 2))), key=conflicts)
+def _conflicts(rows: np.ndarray, stride: int) -> np.ndarray:
+    """For each list of rows, the passes that it takes. A warp reads 4 words of 8 rows at a time."""
+    words = np.sort((rows[..., None] + np.arange(4) * stride).reshape(len(rows), -1, 32))
+    banks = np.where(np.diff(words, prepend=-1) > 0, words % _BANKS, -1)  # Equal words count once.
+    return np.asarray((banks[..., None] == np.arange(_BANKS)).sum(2).max(2).sum(1))

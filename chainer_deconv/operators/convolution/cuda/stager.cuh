@@ -20,7 +20,7 @@ INLINE void store(word* to, Item item) {
   Words<N> highs, lows;
   UNROLLED(i, N) {
     const float value = __uint_as_float(item(0, i));
-    highs.at[i] = PAIR == 2 ? item(0, i) & 0xffff | item(PAIR - 1, i) << 16 : round_to_tf32(value);
+    highs.at[i] = PAIR == 2 ? item(0, i) & 0xffff | item(PAIR - 1, i) << 16 : rounded(item(0, i));
     lows.at[i] = low_part(value, highs.at[i]);
   }
   *reinterpret_cast<Words<N>*>(to) = highs;

@@ -23,8 +23,13 @@ INLINE word low_part(float value, word high) {
   return __float_as_uint(value - __uint_as_float(high));
 }
 
-// Tensor cores cut a float32 off. This factor first adds half of TF32's last digit, on average.
-// It changes no number that TF32 can hold, and is cheaper than rounding.
+// Tensor cores cut a float32 off, so adding half of TF32's last digit rounds it.
+INLINE word rounded(word value) {
+  const float half_digit = __uint_as_float(value & 0xff800000) * 0x1p-11f;
+  return __float_as_uint(__uint_as_float(value) + half_digit) & (EXACT ? 0xffffe000 : ~0u);
+}
+
+// This adds as much on average, and is cheaper still. It changes no number that TF32 can hold.
 INLINE word nudged(word value) { return __float_as_uint(__uint_as_float(value) * 1.000352f); }
 
 class Tile {
@@ -43,29 +48,43 @@ class Tile {
     }
   }
 
-  // The products may still be running when this returns.
-  INLINE void start_chunk(const word* window, const word* columns) {
-    UNROLLED(batch, ceil_div(STEPS, BATCH)) {
+  // It calls midway() after half of the steps. The products may still be running when it returns.
+  template <class Midway>
+  INLINE void start_chunk(const word* window, const word* first_column, Midway midway) {
+    const Operand columns = operand(first_column);
+    int starts[ROW_TILES][2];
+    UNROLLED(i, 2 * ROW_TILES)
+      starts[i / 2][i % 2] = opaque(starts_[i / 2][i % 2] + int(window - shared_words()));
+    word values[BATCH][ROW_TILES][4];
+    const auto read = [&](int batch) {
+      UNROLLED(i, BATCH)
+        if (const int step = batch * BATCH + i; step < STEPS)
+          UNROLLED(tile, ROW_TILES)
+            UNROLLED(j, 4)
+              values[i][tile][j] =
+                  shared_words()[starts[tile][j % 2] + vec4_offset(2 * step + j / 2)];
+    };
+    read(0);
+    UNROLLED(batch, BATCHES) {
       word rows[BATCH][ROW_TILES][PARTS][4];
       UNROLLED(i, BATCH)
-        if (batch * BATCH + i < STEPS)
-          UNROLLED(tile, ROW_TILES)
-            UNROLLED(j, 4) {
-              const word value =
-                  window[starts_[tile][j % 2] + vec4_offset(2 * (batch * BATCH + i) + j / 2)];
-              // Half of TF32's last digit, added, rounds. A NaN that this spoils stays in the low
-              // part.
-              rows[i][tile][0][j] = EXACT       ? (value + 0x1000) & 0xffffe000
-                                    : PAIR == 1 ? nudged(value)
-                                                : value;
-              if (EXACT)
-                rows[i][tile][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][tile][0][j]);
-            }
+        UNROLLED(tile, ROW_TILES)
+          UNROLLED(j, 4) {
+            const word value = values[i][tile][j];
+            // Half of TF32's last digit, added, rounds. A NaN that this spoils stays in the low
+            // part.
+            rows[i][tile][0][j] = EXACT       ? (value + 0x1000) & 0xffffe000
+                                  : PAIR == 1 ? nudged(value)
+                                              : value;
+            if (EXACT)
+              rows[i][tile][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][tile][0][j]);
+          }
+      read(batch + 1);
       begin_products();
       UNROLLED(i, BATCH)
         if (batch * BATCH + i < STEPS)
           UNROLLED(tile, ROW_TILES) {
-            const word* const high = columns + 2 * (batch * BATCH + i) * VEC4_PITCH;
+            const Operand high = columns + 2 * (batch * BATCH + i) * VEC4_PITCH;
             if constexpr (EXACT) {
               if (batch + i == 0) add<false>(chunk_[tile], rows[i][tile][PARTS - 1], high);
               else add<true>(chunk_[tile], rows[i][tile][PARTS - 1], high);
@@ -77,6 +96,7 @@ class Tile {
           }
       commit_products();
       await_products<1>();
+      if (batch == (BATCHES - 1) / 2) midway();
     }
   }
 
@@ -99,11 +119,12 @@ class Tile {
   }
 
  private:
-  static constexpr int WIDTH = COLUMNS & -COLUMNS;  // of one instruction
+  static constexpr int WIDTH = COLUMNS % 128 ? COLUMNS & -COLUMNS : 128;  // of one instruction
   static constexpr int BATCH = COLUMNS <= 32 && ROW_TILES * PARTS == 1 ? 2 : 1;  // steps to a wait
+  static constexpr int BATCHES = ceil_div(STEPS, BATCH);
 
   template <bool KEEP>
-  static INLINE void add(float* sums, const word (&rows)[4], const word* columns) {
+  static INLINE void add(float* sums, const word (&rows)[4], Operand columns) {
     UNROLLED(i, COLUMNS / WIDTH)
       multiply<WIDTH, VEC4_PITCH, KEEP>(sums + i * WIDTH / 2, rows, columns + i * WIDTH * 4);
   }
@@ -113,7 +134,7 @@ class Tile {
 };
 
 // Sums chunks `first` to `stop`, each in a stage of shared memory: its columns, then its window.
-// fetch(chunk, stage) starts to bring one, and put(stage) finishes the oldest.
+// fetch(chunk, stage) starts to bring one, and put(chunk, stage) finishes the oldest.
 template <int STAGE_WORDS, class Fetch, class Put>
 INLINE void sum_chunks(Tile& tile, int first, int stop, Fetch fetch, Put put) {
   constexpr int AHEAD = STAGES > 1 ? STAGES - 1 : 1;
@@ -127,17 +148,18 @@ INLINE void sum_chunks(Tile& tile, int first, int stop, Fetch fetch, Put put) {
 #pragma unroll 1
   for (int i = 0; i < AHEAD; ++i) request(first + i);
   await_copies<AHEAD - 1>();
-  put(stage(first));
-  // With time to spare, every other warpgroup fetches last, so that some always multiply.
-  const bool is_late = STAGES > 2 && __shfl_xor_sync(~0u, threadIdx.x / 128 % 2, 0);
+  if (first < stop) put(first, stage(first));
+  // Every other warpgroup fetches later, so that some always multiply.
+  const bool is_late = STAGES > 1 && __shfl_xor_sync(~0u, threadIdx.x / 128 % 2, 0);
 #pragma unroll 1
   for (int chunk = first; chunk < stop; ++chunk) {
-    publish();
+    __syncthreads();
     if (STAGES > 1 && !is_late) request(chunk + AHEAD);
-    tile.start_chunk(stage(chunk) + COLUMN_WORDS, stage(chunk));
-    if (is_late) request(chunk + AHEAD);
+    tile.start_chunk(stage(chunk) + COLUMN_WORDS, stage(chunk), [&] {
+      if (is_late) request(chunk + AHEAD);
+    });
     await_copies<AHEAD - 1>();
-    if (STAGES > 1 && chunk + 1 < stop) put(stage(chunk + 1));
+    if (STAGES > 1 && chunk + 1 < stop) put(chunk + 1, stage(chunk + 1));
     tile.finish_chunk();
   }
 }

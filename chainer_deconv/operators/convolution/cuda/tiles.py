@@ -10,10 +10,12 @@ from chainer_deconv.devices.kernels import Limits
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
 FILES = [f"cuda/{name}.cuh" for name in ("instructions", "tile", "stager")]
-WIDTHS = (8, 16, 32, 48, 64, 96, 128)  # columns that take at most three instructions
+WIDTHS = (8, 16, 32, 48, 64, 96, 128, 256)  # columns that take at most three instructions
 LEAST_CAPABILITY = 80
+BARRIER_BYTES = 128  # of shared memory, for BulkCopies
 MOST_WIDENING = 1.6  # of a window's row, to whole packets
 MOST_WAVES = 4  # of blocks that share sums
+HEAVY = 1 << 35  # products, from which a box that suits a short axis is worth its compilation
 
 
 class Schedule(NamedTuple):
@@ -85,7 +87,8 @@ def width_for(columns: int) -> int:
 
 def shared_bytes_for(limits: Limits, blocks: int) -> int:
     """What each of that many blocks on a multiprocessor can have. The driver keeps 1 KiB."""
-    return min(limits.shared_per_multiprocessor // blocks - 1024, limits.shared_per_block)
+    share = min(limits.shared_per_multiprocessor // blocks - 1024, limits.shared_per_block)
+    return share - BARRIER_BYTES
 
 
 def has_own_kernels(size: int) -> bool:
@@ -95,10 +98,12 @@ def has_own_kernels(size: int) -> bool:
 
 def typical(task: Task) -> Task:
     """The task that stands for all of similar sizes."""
-    axes = []
+    axes, pixels = [], math.prod(axis.coarse for axis in task.axes)
+    is_heavy = pixels * task.weights >= HEAVY
     for axis in task.geometry.axes:
         size = axis.coarse
-        if not has_own_kernels(size):  # Whether packets fit stays the same.
+        if not (has_own_kernels(size) or (is_heavy and size <= 256)):
+            # Whether packets fit stays the same.
             size = power_of_two(size) * 7 // 8 - (1 if size % 4 else 4)
         axes.append(
             axis._replace(coarse=size, fine=max(axis.fine + (size - axis.coarse) * axis.stride, 1))
