@@ -1,8 +1,8 @@
 """The coefficients by which CUDA kernels are ranked, in cycles of one multiprocessor.
 
-They start from the hardware's rates, and were adjusted by hand until the estimates ranked kernels
-as the tuner's timings do, on the benchmark's layers on an H100 and an H200. On 49 passes of the
-benchmark's models, in TF32 on an H200, the first of seven kernels took 2.5% longer than the best.
+They start from the hardware's rates, and were adjusted until the estimates ranked kernels as their
+timings do. On the 152 passes used for that, from the benchmark's models and layers in TF32 and
+float16 on an H100, the first of eight kernels takes 2% longer than the best, or 4% for gradients.
 ``python -m benchmarks.costs --gpu`` times the kernels in the estimates' order, to check them.
 """
 
@@ -14,12 +14,13 @@ LEAST_COLUMNS = 24  # A narrower tile takes as long.
 EXACT_PRODUCTS = 3  # for float32 that is split in two TF32 parts
 
 # Loads and stores.
-WINDOW_ELEMENTS_PER_CYCLE = 12  # from global to shared memory
+WINDOW_ELEMENTS_PER_CYCLE = 6  # from global to shared memory
 SKIPPED_ELEMENTS_PER_CYCLE = 16  # that lie between those of a strided load
-WEIGHT_WORDS_PER_CYCLE = 24
+WEIGHT_WORDS_PER_CYCLE = 48
 ROWS_READ_PER_CYCLE = 4  # from shared memory, in one step
 RESULTS_PER_CYCLE = 10
 PHASE_ADDRESS_COST = 1 / 16  # in stores: each phase works out its own addresses
+SKIPPED_RESULT_COST = 2  # in stores, for each result between those of a strided store
 GRADIENT_ELEMENTS_PER_CYCLE = 8
 GRADIENT_RUN_COST = 4  # in elements, for each run that is loaded
 UNOVERLAPPED = 0.7  # of the products or the loads, whichever take less time
@@ -28,7 +29,7 @@ UNOVERLAPPED = 0.7  # of the products or the loads, whichever take less time
 LOAD_LATENCY = 900
 CHUNK_WAIT, GRADIENT_CHUNK_WAIT = 400, 500
 BLOCK_WAIT, GRADIENT_BLOCK_WAIT = 3000, 8000
-THIRD_STAGE = 0.3  # of a chunk's waiting is left
+THIRD_STAGE = 0.5  # of a chunk's waiting is left
 UNFILLED = 0.1  # of the waiting
 
 # The other launches.

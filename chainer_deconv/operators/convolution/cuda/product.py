@@ -274,7 +274,7 @@ class _Kernel:
         stores *= 1 + self.target_phases / self.channels * costs.PHASE_ADDRESS_COST
         scattered = task.axes[-1].stride // self.phases.merged[-1]
         if task.upward:
-            stores *= scattered
+            stores *= 1 + (scattered - 1) * costs.SKIPPED_RESULT_COST
         else:
             loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
         mean = chunks * self.phases.live / self.phases.outer
