@@ -10,6 +10,7 @@ from benchmarks import layers, report
 from benchmarks.contenders import CONTENDERS, OURS, PYTORCH
 from benchmarks.machine import PRECISIONS, Machine
 from benchmarks.measure import Disagreement, measure
+from chainer_deconv.core.errors import Refusal
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -77,6 +78,9 @@ def main() -> None:
         for layer in chosen:
             try:
                 records.append(measure(layer, machine, ceilings, names, arguments.rounds))
+            except Refusal as refusal:  # A forced back end may not take every layer.
+                print(f"{layer.name} is left out: {refusal}", flush=True)
+                continue
             except Disagreement as error:
                 print(error, flush=True)
                 disagreements.append(str(error))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from emulator import emulation
 from gpus import DEVICES
-from layers import DEEP, SLOPES, TABLE, check_candidates, random_layer
+from layers import DEEP, SLOPES, TABLE, check_candidates, problem, random_layer
 from reference import Layer
 from windows import check_windows
 
@@ -79,6 +79,15 @@ def test_boxes_that_follow_a_dilation(dtype):
         return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in chosen]
 
     assert all(check_candidates(HOST, TABLE["widely dilated"], dtype, candidates))
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize(("batch", "is_whole"), [(1, True), (80, False)])
+def test_weights_that_are_split_early_or_late(batch, is_whole, seed):
+    layer = Layer((8, 8), 3, 1, 1, batch=batch, c_in=40, c_out=8)
+    planned = planning.programs(problem(layer, "float32"), Settings(), DEVICES["H100"])
+    assert dict(planned[0].source.constants)["WHOLE"] == is_whole
+    assert all(check(layer, seed))
 
 
 @pytest.mark.parametrize("seed", range(3))

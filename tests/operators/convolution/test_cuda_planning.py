@@ -63,6 +63,15 @@ def test_few_pixels_with_long_sums_still_fill_the_device(which):
     assert programs(neck, which=which)[0].launches[1].blocks >= DEVICES["H100"].multiprocessors // 2
 
 
+@pytest.mark.parametrize("which", [Pass.DECONVOLUTION, Pass.CONVOLUTION])
+def test_few_pixels_need_only_one_copy_of_a_float32_filter(which):
+    def copies(batch):
+        neck = Layer((2, 2), 4, 2, 1, batch=batch, c_in=1024, c_out=512)
+        return programs(neck, which=which)[0].workspace_bytes // (1024 * 512 * 16 * 4)
+
+    assert (copies(1), copies(4096)) == (1, 2)
+
+
 def test_tensor_cores_only_where_they_exist_and_are_allowed():
     layer = TABLE["few outputs"]
     assert kinds(programs(layer)) == {"direct", "product"}

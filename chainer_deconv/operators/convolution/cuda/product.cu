@@ -7,6 +7,7 @@
 // the sum.
 //
 // Where the boxes are too few to fill the GPU, SPLITS blocks share each sum, SPLIT_CHUNKS apiece.
+// Where few read each weight, an EXACT one stays WHOLE until it is in shared memory.
 
 TABLE(merged, MERGED)  // phases at a time: the stride, or 1
 TABLE(box, BOX)
@@ -31,6 +32,7 @@ constexpr int TILES = ceil_div(TARGET_CHANNELS, TILE_CHANNELS) * TARGET_OUTER;
 constexpr int VEC4S_PER_TAP = ceil_div(CHUNK * SOURCE_PHASES, 4);
 constexpr int WINDOW_WORDS = VEC4S_PER_TAP * 4 * PLANE_PITCH,
               STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
+constexpr int ARRANGED_WORDS = WHOLE ? PART_WORDS : COLUMN_WORDS;  // of a chunk
 
 struct Window {
   static constexpr int WIDTH = PACKET, PACKETS = WINDOW_PACKETS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
@@ -83,8 +85,20 @@ KERNEL_NAMED(arrange, 256, 1) {
           &values[i][half]);
   }
   word* const to = reinterpret_cast<word*>(workspace) + vec4 * VEC4_PITCH + 4 * column +
-                   ((serial * OUTER_PHASES + outer_phase) * CHUNKS + chunk) * COLUMN_WORDS;
-  store<4>(to, [&](int half, int i) { return values[i][half]; });
+                   ((serial * OUTER_PHASES + outer_phase) * CHUNKS + chunk) * ARRANGED_WORDS;
+  if (WHOLE)
+    *reinterpret_cast<Words<4>*>(to) = {values[0][0], values[1][0], values[2][0], values[3][0]};
+  else store<4>(to, [&](int half, int i) { return values[i][half]; });
+}
+
+// Each thread takes the words that it has copied, if threads copy, so this needs no barrier.
+INLINE void make_parts(word* columns) {
+#pragma unroll 2
+  for (int at = 4 * threadIdx.x; at < PART_WORDS; at += 4 * THREADS) {
+    const auto whole = *reinterpret_cast<const Words<4>*>(columns + at);
+    store<4>(columns + at, [&](int, int i) { return whole.at[i]; });
+  }
+  publish();
 }
 
 template <class T>
@@ -141,7 +155,7 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
 
 // The splits' sums follow the arranged weights, each laid out like the result.
 INLINE real* split_sums(real* workspace, const Sizes& sizes, int split) {
-  constexpr int ARRANGED = GROUPS * TILES * SOURCE_OUTER * CHUNKS * COLUMN_WORDS;
+  constexpr int ARRANGED = GROUPS * TILES * SOURCE_OUTER * CHUNKS * ARRANGED_WORDS;
   return workspace + ARRANGED + split * sizes.count;
 }
 
@@ -179,7 +193,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const item* const pixels = first + group * SOURCE_CHANNELS * source.channel_step;
   const word* const weights =
       reinterpret_cast<const word*>(workspace) +
-      (group * TILES + tile_number) * (SOURCE_OUTER * CHUNKS * COLUMN_WORDS);
+      (group * TILES + tile_number) * (SOURCE_OUTER * CHUNKS * ARRANGED_WORDS);
 
   word* const shared = shared_words();
   if (CHUNK * SOURCE_PHASES % 4) {  // The planes that fill the last vec4 must be finite.
@@ -199,7 +213,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     }
     stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
                  SOURCE_CHANNELS - chunk * CHUNK * PAIR, stage + COLUMN_WORDS);
-    columns.start<COLUMN_WORDS>(serial - first_chunk, stage, weights + serial * COLUMN_WORDS);
+    columns.start<ARRANGED_WORDS>(serial - first_chunk, stage, weights + serial * ARRANGED_WORDS);
   };
   if (SOURCE_OUTER == 1) stager.locate(source, source_origin);
   Tile tile(
@@ -216,6 +230,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
                           [&](int serial, word* stage) {
                             stager.put(stage + COLUMN_WORDS);
                             columns.await(serial - first_chunk);
+                            if (WHOLE) make_parts(stage);
                           });
 
   const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,

@@ -14,6 +14,7 @@ from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
 MOST_STEPS = 64  # in a chunk, all of which are unrolled
 ENOUGH_STEPS = 8  # to pay for a chunk's barrier
+MOST_WHOLE_BOXES = 8  # They split W into parts themselves, as cheaply as they would read two.
 MOST_WORKSPACE_BYTES, MOST_SPLIT_BYTES = 192 << 20, 40 << 20  # for the arranged W, and the sums
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
@@ -150,7 +151,9 @@ class _Kernel:
         # The four planes of a vec4 start 8 banks apart.
         self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
         self.results = math.prod(task.geometry.shape(task.which.result))
-        self.count = self.column_tiles * math.prod(phases.pieces(self.box))
+        boxes = math.prod(phases.pieces(self.box))
+        self.count = self.column_tiles * boxes
+        self.is_whole = exact and boxes <= MOST_WHOLE_BOXES
 
     def _row(self, extent: int) -> tuple[int, int]:
         """A window's extent on the last axis, and the width of its packets."""
@@ -209,7 +212,7 @@ class _Kernel:
         return None
 
     def _arranged(self, chunk: _Chunk) -> int:
-        """The words of W, once it is laid out for the kernel."""
+        """The words of W, once it is laid out for the kernel and split into parts."""
         return self.column_tiles * chunk.in_sum * chunk.column_words
 
     def _shares(self, chunk: _Chunk) -> list[int]:
@@ -237,6 +240,7 @@ class _Kernel:
             BOX_PIXELS=math.prod(self.box),
             TILE_CHANNELS=self.channels,
             CHUNK=chunk.words,
+            WHOLE=self.is_whole,
             STAGES=chunk.stages,
             SPLITS=splits,
             SPLIT_CHUNKS=split_chunks,
@@ -259,7 +263,7 @@ class _Kernel:
             Launch("correlate", blocks, tile.threads, chunk.shared_bytes),
             *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
         )
-        workspace_bytes = 4 * (arranged + splits * results)
+        workspace_bytes = 4 * (arranged // (1 + self.is_whole) + splits * results)
         return Program(name, source, launches, real.sizes(pieces, results), workspace_bytes, True)
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:
