@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -31,7 +32,9 @@ def run(tmp_path):
     """Runs the programs of a new environment, away from the checkout and from any wheel cache."""
     folder = tmp_path / "an environment"
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    path = os.pathsep.join([str(folder / "bin"), str(Path(sys.executable).parent), os.defpath])
+    # The compiler may be ccache's, which saves minutes.
+    tools = [str(Path(each).parent) for each in (sys.executable, shutil.which("g++")) if each]
+    path = os.pathsep.join([str(folder / "bin"), *tools, os.defpath])
     base = {**os.environ, "PATH": path, "PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
 
     def run_there(*command, **variables):
