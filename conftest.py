@@ -13,8 +13,10 @@ import chainer_deconv.functions as F
 import chainer_deconv.links as L
 from chainer_deconv import devices
 from chainer_deconv.core.errors import Refusal
+from chainer_deconv.devices import drafts
 from chainer_deconv.devices.cpu import native
-from chainer_deconv.engine import backends, dispatch, selection
+from chainer_deconv.engine import backends, dispatch, plans, selection
+from chainer_deconv.operators.convolution import cpu
 
 # CuPy and cuDNN may be missing, and these modules have no doctests.
 collect_ignore = [
@@ -165,7 +167,7 @@ def kernels(monkeypatch):
 
     def recording(selection, *others):
         fill(selection, *others)
-        ran.append(selection.problem.title)
+        drafts.call(ran.append, selection.problem.title)
 
     for device in devices.CPU, devices.gpu(0):
         monkeypatch.setattr(device, "small_size", 0)
@@ -185,6 +187,13 @@ def no_rankings(monkeypatch, tmp_path):
     forget()
     yield forget
     forget()
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_plans():
+    """A plan keeps what its test had changed: thresholds, threads, or a spy among its launches."""
+    plans.forget()
+    cpu._ranked.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 """The build steps that setup.cfg cannot express."""
 
-import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -41,33 +40,25 @@ class BuildCore(build_ext):
         super().build_extensions()
 
 
-def extension(name: str, *folders: str) -> Extension:
-    def files(*patterns: str) -> list[str]:
-        pairs = itertools.product(folders, patterns)
-        return sorted(str(path) for at, pattern in pairs for path in (PACKAGE / at).rglob(pattern))
-
-    return Extension(
-        f"chainer_deconv.{name}",
-        files("*.cpp"),
-        include_dirs=[str(PACKAGE)],
-        depends=files("*.hpp", "*.inc", "*.h"),
-        extra_compile_args=[
-            "-std=c++17",
-            "-O3",
-            "-g0",
-            "-ffp-contract=fast",
-            "-fvisibility=hidden",
-            "-fno-wrapv",
-        ],
-        extra_link_args=["-pthread"],
-        optional=True,  # Without a compiler, the numpy back end and Chainer's own steps serve.
-    )
+def files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in PACKAGE.rglob(pattern))
 
 
-setup(
-    cmdclass={"build_py": BuildWithStartupHook, "build_ext": BuildCore},
-    ext_modules=[
-        extension("devices.cpu._core", "devices", "operators"),
-        extension("graph._steps", "graph"),
+CORE = Extension(
+    "chainer_deconv.devices.cpu._core",
+    files("*.cpp"),
+    include_dirs=[str(PACKAGE)],
+    depends=files("*.hpp", "*.inc", "*.h"),
+    extra_compile_args=[
+        "-std=c++17",
+        "-O3",
+        "-g0",
+        "-ffp-contract=fast",
+        "-fvisibility=hidden",
+        "-fno-wrapv",
     ],
+    extra_link_args=["-pthread"],
+    optional=True,  # Without a compiler, the numpy back end and Chainer's own steps serve.
 )
+
+setup(cmdclass={"build_py": BuildWithStartupHook, "build_ext": BuildCore}, ext_modules=[CORE])

@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-from benchmarks import layers, report
+from benchmarks import calls, layers, report
 from benchmarks.contenders import CONTENDERS, OURS, PYTORCH
 from benchmarks.machine import PRECISIONS, Machine
 from benchmarks.measure import Disagreement, measure
@@ -21,7 +21,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--by-rule", action="store_true", help="do not autotune ours; PyTorch still searches")
     add("--precision", nargs="+", choices=PRECISIONS, help="default: all on a GPU, else float32")
     add("--patched", action="store_true", help="ours is Chainer's own function, patched")
-    add("--list", choices=layers.LISTS, default="deconvolutions", help="default: %(default)s")
+    add(
+        "--list",
+        choices=[*layers.LISTS, "calls"],
+        default="deconvolutions",
+        help="default: %(default)s",
+    )
     add("--layers", nargs="+", metavar="NAME", help="only these of the list")
     add("--sweep", type=int, metavar="COUNT", help="time random layers instead of the listed ones")
     add("--large", action="store_true", help="sweep only layers about as large as the listed ones")
@@ -32,6 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=7, help="turns for each contender; the median counts")
     add("--out", type=Path, default=Path("build/benchmark"), help="the docs show docs/results")
     arguments = parser.parse_args()
+    if arguments.list == "calls":
+        return arguments
     names = [layer.name for layer in layers.listed(arguments.list, False)]
     if unknown := set(arguments.layers or ()) - set(names):
         parser.error(f"--layers {' '.join(unknown)}: the list has {', '.join(names)}")
@@ -42,6 +49,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if arguments.list == "calls":
+        print(text := calls.table(Machine(arguments.gpu, "float32", False), arguments.rounds))
+        (arguments.out / f"{'gpu' if arguments.gpu else 'cpu'}-calls.txt").write_text(text)
+        return
     if arguments.sweep:
         chosen = layers.sweep(arguments.sweep, arguments.seed, arguments.gpu, arguments.large)
     elif arguments.tiny:
@@ -58,7 +70,6 @@ def main() -> None:
     stem = ["gpu" if arguments.gpu else "cpu", os.environ.get("CHAINER_DECONV_BACKEND")]
     stem.append(arguments.list if arguments.list != "deconvolutions" else None)
     stem = "-".join(filter(None, [*stem, *filter(flags.get, flags)]))
-    arguments.out.mkdir(parents=True, exist_ok=True)
     names, disagreements = [OURS, *arguments.peers], []
     runs: dict[str, list[dict]] = {}
     for precision in arguments.precision or (PRECISIONS if arguments.gpu else ["float32"]):

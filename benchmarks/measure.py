@@ -82,7 +82,7 @@ def time_in_turns(calls: dict[str, Call], machine: Machine, rounds: int) -> dict
     for _ in range(rounds):
         for name, call in calls.items():
             machine.rest()
-            if machine.on_gpu:  # Patching anew, as a turn may, drops what two calls have prepared.
+            if machine.on_gpu:  # Its clocks rise under load.
                 machine.seconds(call, 2)
             warm_up = machine.seconds(call)
             # A slow call gains nothing from being warmed up.

@@ -49,6 +49,10 @@ def __getattr__(name: str) -> Any:
     return getattr(_load(_HOMES[name]), name)
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def _load(module: str) -> Any:
     compat.require_chainer()  # First, since importing Chainer may call for this very module.
     return importlib.import_module(f"{__name__}.{module}")

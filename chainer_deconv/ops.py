@@ -15,6 +15,8 @@ from chainer_deconv.core.arguments import (
 )
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.engine import plans
+from chainer_deconv.engine.operator import Arrays
 from chainer_deconv.operators.convolution import run
 from chainer_deconv.operators.convolution.geometry import (
     Pass,
@@ -50,11 +52,15 @@ def deconvolution(
     >>> ops.deconvolution(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), stride=2)
     array([[[ 1.,  2., 13., 20., 30.]]])
     """
+    given = stride, pad, outsize, dilate, groups, output_padding, activation, slope
+    return plans.call(_deconvolution, given, (x, W) if b is None else (x, W, b))[0]
+
+
+def _deconvolution(given: Any, x: Array, W: Array, b: Array = None) -> Arrays:
     devices.check(x=x, W=W, b=b)
-    ndim = spatial_axes(x.shape)
-    options = parse_options(ndim, stride, pad, outsize, dilate, groups, output_padding)
+    options, slope = parse_options(spatial_axes(x.shape), *given[:6]), parse_activation(*given[6:])
     geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
-    return run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope))
+    return (run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, slope),)
 
 
 def convolution(
@@ -79,11 +85,17 @@ def convolution(
     >>> ops.convolution(np.array([[[-5.0, 5.0]]]), np.ones((1, 1, 1)), activation="leaky_relu")
     array([[[-1.,  5.]]])
     """
+    given = stride, pad, cover_all, dilate, groups, activation, slope
+    return plans.call(_convolution, given, (x, W) if b is None else (x, W, b))[0]
+
+
+def _convolution(given: Any, x: Array, W: Array, b: Array = None) -> Arrays:
+    stride, pad, cover_all, dilate, groups, activation, slope = given
     devices.check(x=x, W=W, b=b)
     options = parse_options(spatial_axes(x.shape), stride, pad, None, dilate, groups)
     b_shape = None if b is None else b.shape
     geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
-    return run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope))
+    return (run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)),)
 
 
 def filter_gradient(
@@ -114,6 +126,11 @@ def filter_gradient(
     >>> ops.filter_gradient(np.array([[[1.0, 10.0]]]), np.array([[[1.0, 2.0, 3.0]]]), ksize=2)
     array([[[21., 32.]]])
     """
+    return plans.call(_filter_gradient, (ksize, stride, pad, dilate, groups, dtype), (x, gy))[0]
+
+
+def _filter_gradient(given: Any, x: Array, gy: Array) -> Arrays:
+    ksize, stride, pad, dilate, groups, dtype = given
     devices.check(x=x, gy=gy)
     dtype = x.dtype if dtype is None else np.dtype(dtype)
     if dtype.kind != "f":
@@ -122,4 +139,4 @@ def filter_gradient(
     options = parse_options(ndim, stride, pad, None, dilate, groups)
     kernel = per_axis("ksize", ksize, ndim, least=1)
     geometry = filter_geometry(x.shape, gy.shape, kernel, options)
-    return run(Pass.FILTER_GRADIENT, geometry, dtype, x, gy)
+    return (run(Pass.FILTER_GRADIENT, geometry, dtype, x, gy),)

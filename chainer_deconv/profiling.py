@@ -1,45 +1,55 @@
-"""Time a program by kind of layer, for ``chainer-deconv profile``.
+"""Time a program by kind of layer and by link, for ``chainer-deconv profile``.
 
-Function hooks would not do: they turn the quick paths off, and count nested nodes twice.
+It stands around the steps that really run. Function hooks would turn the quick ones off.
 """
 
 import atexit
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import chainer
 
-from chainer_deconv import patching
-from chainer_deconv.compat.repairs import wrap
+from chainer_deconv.core.errors import log
+from chainer_deconv.core.replacing import Wrapper, replace
 from chainer_deconv.devices import CPU, find_device
-from chainer_deconv.engine import dispatch
-from chainer_deconv.graph import gradient_table, runners
+from chainer_deconv.graph import gradient_table
 from chainer_deconv.graph.checks import array_of
+from chainer_deconv.graph.compiled import steps
 from chainer_deconv.graph.quick import QuickNode
-from chainer_deconv.patching import update
+from chainer_deconv.graph.rules import TABLE
+from chainer_deconv.patching import table, update
 
 FORWARD, BACKWARD, OPTIMIZER = PHASES = "forward", "backward", "optimizer"
-GRAPH, SUMMING, NO_KERNEL = "(walking the graph)", "(summing gradients)", "it has no kernel here"
+GRAPH, SUMMING, NO_KERNEL = "(walking the graph)", "(summing gradients)", table.NO_KERNEL
 LEAST_SHARE = 0.001  # of a line that is printed
+MOST_SHAPES = 3  # of a layer that has a line for each
+_OUTERMOST = 2  # the rank of our wrappers
 
-Stock = Callable[..., Any]
+
+class Layer(NamedTuple):
+    kind: str
+    place: str = ""  # the path of its link
+    shape: object = None  # of its first input
 
 
 @dataclasses.dataclass
 class Section:
-    kind: str
+    layer: Layer
     phase: str
-    owner: Any
+    owner: Any = None
+    has_kernel: bool = False
     seconds: float = 0  # without those of the sections within it
     reason: str | None = None  # why Chainer ran it
-    has_run_kernel: bool = False
+    calls: int = 1
 
 
 class Profile(logging.Handler):
@@ -48,27 +58,35 @@ class Profile(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.began, self.on_gpu, self.local = time.perf_counter(), False, threading.local()
-        self.seconds: dict[tuple[str, str], float] = collections.defaultdict(float)
+        self.seconds: dict[tuple[Layer, str], float] = collections.defaultdict(float)
         self.left: dict[tuple[str, str], float] = collections.defaultdict(float)  # by reason
-        self.calls: collections.Counter[tuple[str, str]] = collections.Counter()
+        self.calls: collections.Counter[tuple[Layer, str]] = collections.Counter()
+        self.layers: weakref.WeakKeyDictionary[Any, Layer] = weakref.WeakKeyDictionary()  # by node
 
     def install(self) -> None:
+        def named(phase: str, kind_of: Callable[..., str], has_kernel: bool = False) -> Wrapper:
+            return self._timed(
+                lambda *given: Section(Layer(kind_of(*given)), phase, None, has_kernel)
+            )
+
+        graph, wrap = (
+            named(BACKWARD, lambda *_: GRAPH, True),
+            functools.partial(replace, rank=_OUTERMOST),
+        )
         for node in chainer.FunctionNode, QuickNode:
             wrap(node, "apply", self._apply)
-        wrap(patching, "_switch_to", self._stay_outermost)
-        wrap(chainer, "_backprop_utils.backprop_step", self._timed(BACKWARD, _kind))
-        wrap(runners.Repeated, "__call__", self._run_backward)
+        wrap(chainer.Link, "__call__", self._call_link)
+        wrap(steps, "step_back", self._step_back)
+        wrap(chainer, "_backprop_utils.backprop_step", self._timed(self._backward))
         wrap(chainer, "_backprop_utils._reduce", self._add_gradients)
-        wrap(gradient_table, "_sum", self._timed(BACKWARD, lambda *_: SUMMING))
+        wrap(gradient_table, "_sum", named(BACKWARD, lambda *_: SUMMING, True))
         for path in "Variable.backward", "backward", "function_node._backprop":
-            wrap(chainer, path, self._timed(BACKWARD, lambda *_: GRAPH))
-        wrap(chainer, "UpdateRule.update", self._timed(OPTIMIZER, _kind))
-        wrap(update, "_update_alike", self._timed(OPTIMIZER, _kind))
-        hooks = self._timed(OPTIMIZER, lambda _, hook, __: _kind(hook))
-        wrap(chainer, "optimizer._OptimizerHookable.call_hook", hooks)
-        wrap(dispatch, "fill", self._run_kernel)
-        runners.TRACED_CALLS.clear()  # A tape would pass over that.
-        log = logging.getLogger("chainer_deconv")
+            wrap(chainer, path, graph)
+        wrap(chainer, "UpdateRule.update", self._timed(_of_rule))
+        wrap(
+            update, "_update_alike", named(OPTIMIZER, lambda each: _kind(each[0].update_rule), True)
+        )
+        wrap(chainer, "optimizer._OptimizerHookable.call_hook", self._timed(_of_hook))
         log.addHandler(self)
         log.setLevel(logging.INFO)
         log.propagate = False
@@ -76,70 +94,89 @@ class Profile(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for section in self._stack()[-1:]:
-            section.reason = section.reason or record.getMessage().partition(": ")[2]
+            section.reason = section.reason or record.getMessage().partition("Chainer: ")[2]
 
     def lines(self) -> Iterator[str]:
         total = time.perf_counter() - self.began
-        kinds: dict[str, float] = collections.defaultdict(float)
-        for (kind, _), seconds in self.seconds.items():
-            kinds[kind] += seconds
-
-        def line(title: str, calls: object, parts: list[float], whole: float) -> str:
-            cells = [f"{1e3 * part:.1f}" if part else "" for part in (*parts, whole)]
-            return _row(title, calls, *cells, f"{whole / total:.1%}")
-
-        yield f"\nchainer-deconv profile: {total:.2f} s since Chainer was imported"
-        yield _row("milliseconds", "calls", *PHASES, "all", "share")
-        for kind in sorted(kinds, key=kinds.__getitem__, reverse=True):
-            if kinds[kind] >= LEAST_SHARE * total:
-                calls = max(self.calls[kind, phase] for phase in PHASES)
-                parts = [self.seconds.get((kind, phase), 0) for phase in PHASES]
-                yield line(kind, calls, parts, kinds[kind])
         sums = [sum(s for (_, own), s in self.seconds.items() if own == phase) for phase in PHASES]
-        yield line("all layers and updates", "", sums, sum(sums))
-        yield line("the rest of the program", "", [0, 0, 0], max(total - sum(sums), 0))
+        yield f"\nchainer-deconv profile: {total:.2f} s since Chainer was imported"
+        yield from self._table("milliseconds", lambda layer: layer.kind, total, 28)
+        yield _row("all layers and updates", 28, "", sums, total)
+        yield _row("the rest of the program", 28, "", [0, 0, 0], total, max(total - sum(sums), 0))
         yield "\nleft to Chainer, in milliseconds"
         for (kind, reason), seconds in sorted(self.left.items(), key=lambda item: -item[1]):
             if seconds >= LEAST_SHARE * total:
                 yield f"{kind:<28}{1e3 * seconds:>10.1f}  {reason}"
+        shapes = collections.Counter(layer[:2] for layer in {layer for layer, _ in self.seconds})
 
-    def _apply(self, stock: Stock, node: Any, inputs: Any) -> Any:
-        # The nodes of a backward pass or an update belong to it.
-        if any(top.phase != FORWARD or top.owner is node for top in self._stack()[-1:]):
+        def title(layer: Layer) -> str:
+            shape = layer.shape if shapes[layer[:2]] <= MOST_SHAPES else "(many shapes)"
+            return layer.place and f"{layer.place} {shape}"
+
+        yield ""
+        yield from self._table("by link and input", title, total, 48)
+
+    def _table(
+        self, heading: str, title: Callable[[Layer], str], total: float, width: int
+    ) -> Iterator[str]:
+        parts: dict[str, list[float]] = collections.defaultdict(lambda: [0, 0, 0])
+        calls: collections.Counter[tuple[str, str]] = collections.Counter()
+        for (layer, phase), seconds in self.seconds.items():
+            parts[title(layer)][PHASES.index(phase)] += seconds
+            calls[title(layer), phase] += self.calls[layer, phase]
+        yield f"{heading:<{width}}" + "".join(
+            f"{each:>10}" for each in ("calls", *PHASES, "all", "share")
+        )
+        for name, own in sorted(parts.items(), key=lambda item: -sum(item[1])):
+            if name and sum(own) >= LEAST_SHARE * total:
+                yield _row(name, width, max(calls[name, phase] for phase in PHASES), own, total)
+
+    def _call_link(self, stock: Wrapper, link: Any, /, *arguments: Any, **named: Any) -> Any:
+        (links := self._links()).append(link)
+        try:
+            return stock(link, *arguments, **named)
+        finally:
+            links.pop()
+
+    def _apply(self, stock: Wrapper, node: Any, inputs: Any) -> Any:
+        for top in self._stack()[-1:]:
+            if top.phase != FORWARD or top.owner is node:  # It belongs to that pass or update.
+                self.layers[node] = top.layer
+                top.has_kernel |= _has_kernel(node)
+                return stock(node, inputs)
+        arrays, links = [array_of(each) for each in inputs], self._links()
+        self.on_gpu |= any(find_device(each) not in (None, CPU) for each in arrays)
+        place = "/" + "/".join(link.name for link in links if link.name) if links else ""
+        if not links or isinstance(links[-1], chainer.Chain | chainer.ChainList):
+            place = f"{place} {_kind(node)}".strip()
+        layer = self.layers[node] = Layer(
+            _kind(node), place, (arrays and getattr(arrays[0], "shape", None)) or ()
+        )
+        with self._section(Section(layer, FORWARD, node, _has_kernel(node), reason=_fault(node))):
             return stock(node, inputs)
-        self.on_gpu |= any(find_device(array_of(each)) not in (None, CPU) for each in inputs)
-        with self._section(Section(_kind(node), FORWARD, node)):
-            return stock(node, inputs)
 
-    def _stay_outermost(self, stock: Stock, families: Any) -> None:
-        """Patching replaces ``apply`` too, and the program may patch or unpatch for itself."""
-        chainer.FunctionNode.apply = chainer.FunctionNode.apply.__wrapped__
-        stock(families)
-        wrap(chainer.FunctionNode, "apply", self._apply)
+    def _backward(self, node: Any, *_: Any) -> Section:
+        has_rule = (rules := TABLE.get(type(node))) and rules.backward
+        return Section(self.layers.get(node) or Layer(_kind(node)), BACKWARD, None, bool(has_rule))
 
-    def _run_backward(self, stock: Stock, runner: Any, node: Any, arrays: Any) -> Any:
-        if not (runner.runner and any(top.kind == GRAPH for top in self._stack()[-1:])):
-            return stock(runner, node, arrays)
-        with self._section(Section(_kind(node), BACKWARD, None)):
-            return stock(runner, node, arrays)
+    def _step_back(self, stock: Wrapper, node: Any, gradients: Any) -> Any:
+        with self._section(section := self._backward(node)):
+            reached = stock(node, gradients)
+            section.calls, section.has_kernel = int(reached is not None), True
+        return reached
 
-    def _add_gradients(self, stock: Stock, gradients: list[Any]) -> Any:
+    def _add_gradients(self, stock: Wrapper, gradients: list[Any]) -> Any:
         if len(gradients) < 2:
             return stock(gradients)
-        with self._section(Section(SUMMING, BACKWARD, None)):
+        with self._section(Section(Layer(SUMMING), BACKWARD)):
             return stock(gradients)
 
-    def _timed(self, phase: str, kind_of: Callable[..., str]) -> Callable[..., Any]:
-        def timed(stock: Stock, *arguments: Any, **named: Any) -> Any:
-            with self._section(Section(kind_of(*arguments), phase, None)):
+    def _timed(self, section_of: Callable[..., Section]) -> Wrapper:
+        def timed(stock: Wrapper, /, *arguments: Any, **named: Any) -> Any:
+            with self._section(section_of(*arguments)):
                 return stock(*arguments, **named)
 
         return timed
-
-    def _run_kernel(self, stock: Stock, *arguments: Any) -> None:
-        stock(*arguments)
-        for section in self._stack()[-1:]:
-            section.has_run_kernel = True
 
     @contextlib.contextmanager
     def _section(self, section: Section) -> Iterator[None]:
@@ -150,10 +187,10 @@ class Profile(logging.Handler):
         finally:
             self._charge()
             self._stack().pop()
-            self.seconds[section.kind, section.phase] += section.seconds
-            self.calls[section.kind, section.phase] += 1
-            if section.reason or not (section.has_run_kernel or section.kind == GRAPH):
-                self.left[section.kind, section.reason or NO_KERNEL] += section.seconds
+            self.seconds[section.layer, section.phase] += section.seconds
+            self.calls[section.layer, section.phase] += section.calls
+            if section.reason or not section.has_kernel:
+                self.left[section.layer.kind, section.reason or NO_KERNEL] += section.seconds
 
     def _charge(self) -> None:
         """The time since the last call belongs to the innermost section."""
@@ -168,12 +205,42 @@ class Profile(logging.Handler):
         stack: list[Section] = vars(self.local).setdefault("stack", [])
         return stack
 
+    def _links(self) -> list[Any]:
+        links: list[Any] = vars(self.local).setdefault("links", [])
+        return links
 
-def _kind(owner: Any, *_: Any) -> str:
+
+def _has_kernel(node: Any) -> bool:
+    rules = TABLE.get(type(node))
+    return bool(rules and rules.forward and rules.forward.compute is not table.leave_to_chainer)
+
+
+def _fault(node: Any) -> str | None:
+    """If the program has replaced the forward method itself, nothing of ours runs that could say so."""
+    return rules.forward.guard() if (rules := TABLE.get(type(node))) and rules.forward else None
+
+
+def _of_rule(rule: Any, *_: Any) -> Section:
+    return Section(Layer(_kind(rule)), OPTIMIZER, None, type(rule) in update.RECIPES)
+
+
+def _of_hook(hookable: Any, hook: Any, *_: Any) -> Section:
+    return Section(Layer(_kind(hook)), OPTIMIZER, None, type(hook) is update.WeightDecay)
+
+
+def _kind(owner: Any) -> str:
     if isinstance(owner, chainer.FunctionAdapter):
         owner = owner.function
     return str(getattr(owner, "_impl_name", getattr(owner, "__name__", type(owner).__name__)))
 
 
-def _row(title: str, *cells: object) -> str:
-    return f"{title:<28}" + "".join(f"{cell:>10}" for cell in cells)
+def _row(
+    title: str, width: int, calls: object, parts: list[float], total: float, whole: float = 0
+) -> str:
+    whole = whole or sum(parts)
+    cells = (
+        calls,
+        *[f"{1e3 * part:.1f}" if part else "" for part in (*parts, whole)],
+        f"{whole / total:.1%}",
+    )
+    return f"{title:<{width}}" + "".join(f"{cell:>10}" for cell in cells)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -10,9 +11,12 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainer_deconv.capturing.journal import Journal
 from chainer_deconv.capturing.watch import Watch, keep_gradient_in
+from chainer_deconv.core.replacing import replace
 from chainer_deconv.devices.cuda.recording import Recording
-from chainer_deconv.graph.quick import gradient_of
+from chainer_deconv.graph.origin import calling_line
+from chainer_deconv.graph.quick import QuickNode, gradient_of
 from chainer_deconv.patching.update import backpropagate
 
 Stock = Callable[..., Any]
@@ -24,6 +28,44 @@ _WATCHED = (
     chainer.UpdateRule,
     chainer.optimizer.Hyperparameter,
 )
+# Those of CuPy's that take numbers.
+_METHODS = [
+    *(
+        f"__{side}{name}__"
+        for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
+        for side in ("", "r", "i")
+    ),
+    *[
+        "__lt__",
+        "__le__",
+        "__gt__",
+        "__ge__",
+        "__getitem__",
+        "__setitem__",
+        "clip",
+        "fill",
+        "reshape",
+    ],
+]
+_FUNCTIONS = [
+    "arange",
+    "clip",
+    "divide",
+    "full",
+    "full_like",
+    "linspace",
+    "maximum",
+    "minimum",
+    "multiply",
+    "ones",
+    "pad",
+    "power",
+    "roll",
+    "rot90",
+    "subtract",
+    "where",
+    "zeros",
+]
 _one_at_a_time, _local = threading.Lock(), threading.local()
 
 
@@ -32,7 +74,26 @@ def is_active() -> bool:
 
 
 @contextlib.contextmanager
-def intercepting(recording: Recording, watch: Watch) -> Iterator[None]:
+def noting_streams(device: Any) -> Iterator[list[str]]:
+    """Lists the lines at which this thread turns to another stream. No graph would have that work."""
+    cuda, thread, lines = device.xp.cuda, threading.get_ident(), list[str]()
+    home = cuda.get_current_stream().ptr
+
+    def turn(stock: Stock, stream: Any) -> Any:
+        if threading.get_ident() == thread and stream.ptr != home:
+            lines.append(calling_line())
+        return stock(stream)
+
+    with contextlib.ExitStack() as undo:
+        for kind, name in itertools.product(
+            (cuda.Stream, cuda.ExternalStream), ("__enter__", "use")
+        ):
+            undo.callback(replace(kind, name, turn))
+        yield lines
+
+
+@contextlib.contextmanager
+def intercepting(recording: Recording, watch: Watch, journal: Journal) -> Iterator[None]:
     cupy = recording.device.xp
 
     def read(stock: Stock, owner: Any, name: str) -> Any:
@@ -47,12 +108,13 @@ def intercepting(recording: Recording, watch: Watch) -> Iterator[None]:
         """CuPy refuses to capture cuBLAS."""
         if any(isinstance(each, chainer.Variable) for each in arguments):
             return stock(*arguments, **named)
-        return recording.computed(lambda: stock(*arguments, **named))
+        return recording.computed(stock, *arguments, **named)
 
     def draw(stock: Stock, state: Any, *arguments: Any, **named: Any) -> Any:
         """So that the numbers are those of a step that is not captured."""
         current = cupy.random.get_random_state
         is_own = state is not current()
+        journal.note("a random draw", [arguments, named])
         return recording.computed(
             lambda: stock(state if is_own else current(), *arguments, **named)
         )
@@ -68,21 +130,21 @@ def intercepting(recording: Recording, watch: Watch) -> Iterator[None]:
     for module in random, np.random:
         names = [name for name in module.__all__ if not isinstance(getattr(module, name), type)]
         table += [(module, name, _refuse_draw) for name in names]
-    with _one_at_a_time, contextlib.ExitStack() as undo:
+    table += [(kind, "apply", journal.noting("")) for kind in (chainer.FunctionNode, QuickNode)]
+    for owner, names in (cupy.ndarray, _METHODS), (cupy, _FUNCTIONS):
+        table += [
+            (owner, name, journal.noting(name.strip("_"))) for name in names if hasattr(owner, name)
+        ]
+    with _one_at_a_time, watch.surroundings.following_calls(), contextlib.ExitStack() as undo:
         _local.recording = recording
         undo.callback(vars(_local).clear)
         for owner, name, wrapper in table:
-            stock = getattr(owner, name)
-            if name in vars(owner):
-                undo.callback(setattr, owner, name, stock)
-            else:
-                undo.callback(delattr, owner, name)
-            setattr(owner, name, _while_capturing(recording, stock, wrapper))
+            undo.callback(replace(owner, name, _while_capturing(recording, wrapper), rank=1))
         yield
 
 
-def _while_capturing(recording: Recording, stock: Stock, wrapper: Stock) -> Stock:
-    def function(*arguments: Any, **named: Any) -> Any:
+def _while_capturing(recording: Recording, wrapper: Stock) -> Stock:
+    def function(stock: Stock, /, *arguments: Any, **named: Any) -> Any:
         if recording.is_capturing and is_active():  # Other threads go on as before.
             return wrapper(stock, *arguments, **named)
         return stock(*arguments, **named)
@@ -113,6 +175,7 @@ def _update(
             loss.grad = recording.computed(lambda: full(optimizer._loss_scale))
         backpropagate(optimizer, loss, 1 if is_dynamic else optimizer._loss_scale)
         del loss
+    watch.note_before_update(optimizer)
     repeat_writes, gradients = watch.writes(), dict[int, Any]()
 
     def update() -> None:

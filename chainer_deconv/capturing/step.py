@@ -8,11 +8,11 @@ import chainer
 
 from chainer_deconv.capturing import values
 from chainer_deconv.capturing.interception import intercepting
+from chainer_deconv.capturing.journal import Journal
 from chainer_deconv.capturing.watch import Watch
 from chainer_deconv.devices.cuda.device import Gpu
 from chainer_deconv.devices.cuda.recording import Recording
-
-_LIBRARIES = "chainer", "chainer_deconv", "cupy", "cupyx", "numpy", "contextlib"
+from chainer_deconv.graph.origin import is_users
 
 
 class Reports(chainer.Reporter):
@@ -41,8 +41,13 @@ class Step:
         arrays, each_leaf = [values.array_in(leaf) for leaf in self.leaves], iter(self.leaves)
         arguments, named = values.mapped(lambda _: next(each_leaf), structure)
         self.watch.read_variables(function)
+        self.journal, gradients = Journal(), [*map(values.gradient_in, self.leaves)]
         try:
-            with reports, intercepting(self.recording, self.watch), self.recording.making():
+            with (
+                reports,
+                intercepting(self.recording, self.watch, self.journal),
+                self.recording.making(),
+            ):
                 self.result = values.detached(function(*arguments, **named))
         except BaseException as error:
             self.watch.undo()
@@ -52,6 +57,10 @@ class Step:
         self.recording.actions.append(self.watch.writes())
         self.watch.close()
         self.reports = reports.found
+        self.journal.note(
+            "what it returns or reports", [self.result, [each for each, _ in self.reports]]
+        )
+        self.gradients = [(i, own) for i, own in enumerate(gradients) if own is not None]
         given = [values.array_in(leaf) for leaf in leaves]
         self.inputs = [(i, own) for i, own in enumerate(arrays) if own is not None]
         # A function may write to its arguments. NaN counts as a change, which costs only a copy.
@@ -60,6 +69,8 @@ class Step:
     def replay(self, leaves: list[Any]) -> Any:
         for i, own in self.inputs:
             own[...] = values.array_in(leaves[i])
+        for i, own in self.gradients:
+            own[...] = leaves[i].grad
         self.watch.bring_gradients()
         self.recording.replay()
         self.replays += 1
@@ -70,8 +81,8 @@ class Step:
         for i, own in self.outputs:
             values.array_in(leaves[i])[...] = own
         for leaf, own in zip(leaves, self.leaves, strict=True):
-            if own is not leaf and (gradient := getattr(own, "grad", None)) is not None:
-                leaf.grad = gradient.copy() if leaf.grad is None else leaf.grad + gradient
+            if own is not leaf and isinstance(own, chainer.Variable):
+                leaf.grad = values.detached(own.grad, copy=True)
         for reported, observer in self.reports if chainer.reporter._get_reporters() else ():
             chainer.report(values.detached(reported, copy=True), observer)
         return values.detached(self.result, copy=True)
@@ -82,6 +93,6 @@ def _line_of(error: BaseException) -> str:
     lines = [
         f"{frame.f_code.co_filename}:{number}"
         for frame, number in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+        if is_users(frame)
     ]
     return lines[-1] if lines else "the function"

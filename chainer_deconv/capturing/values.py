@@ -51,7 +51,7 @@ def key_of(leaf: Any) -> object:
             f"an argument of a captured function comes from {leaf.creator_node.label}, which no "
             "gradient could reach: pass its .array, or compute it within the function"
         )
-    return key_of(array), leaf.requires_grad, leaf.layout
+    return key_of(array), leaf.requires_grad, leaf.layout, leaf.grad is None
 
 
 def stand_in(leaf: Any) -> Any:
@@ -60,7 +60,14 @@ def stand_in(leaf: Any) -> Any:
         return leaf
     if array is leaf:
         return array.copy()
-    return chainer.Variable(array.copy(), requires_grad=leaf.requires_grad, layout=leaf.layout)
+    own = chainer.Variable(array.copy(), requires_grad=leaf.requires_grad, layout=leaf.layout)
+    own.grad = detached(leaf.grad, copy=True)
+    return own
+
+
+def gradient_in(leaf: Any) -> Array:
+    """An argument's old gradient, which a replay copies in too."""
+    return leaf.grad if isinstance(leaf, chainer.Variable) and array_in(leaf) is not None else None
 
 
 class _End(chainer.FunctionNode):

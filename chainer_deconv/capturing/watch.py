@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from chainer_deconv.capturing.surroundings import Surroundings
 from chainer_deconv.capturing.values import CONSTANTS
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.graph.quick import gradient_of
@@ -40,6 +41,8 @@ class Watch:
         self._contents: list[tuple[Collection[Any], list[Any], str]] = []
         self._gradients: list[tuple[Any, Array]] = []
         self._pending: dict[Place, Attributes] = {}
+        self._before_update: dict[Place, Any] = {}
+        self.surroundings = Surroundings()
         self._earlier: dict[Place, tuple[Attributes, Any]] = {}
 
     def read_variables(self, function: Any) -> None:
@@ -49,6 +52,17 @@ class Watch:
             scopes = itertools.chain(cells, itertools.repeat(function.__globals__))
             for name, scope in zip(code.co_freevars + code.co_names, scopes, strict=False):
                 self._reads.append((scope, name, scope.get(name, _ABSENT), name))
+                self.surroundings.note(scope.get(name, None), name, code.co_names)
+
+    def note_before_update(self, optimizer: Any) -> None:
+        """If the step goes on to read what an update changes, its old value stands for it."""
+        rules = [each.update_rule for each in optimizer.target.params()]
+        for owner in filter(None, [optimizer, *rules]):
+            attributes = _attributes(owner)
+            self._before_update.setdefault((id(attributes), "t"), attributes["t"])
+        attributes = _attributes(optimizer)
+        if attributes.get("_loss_scaling_is_dynamic"):
+            self._before_update.setdefault((id(attributes), "_loss_scale"), _ABSENT)
 
     def read(self, owner: Any, name: str) -> None:
         attributes, default = _attributes(owner), getattr(type(owner), name, None)
@@ -59,7 +73,12 @@ class Watch:
             return self._gradients.append((owner, gradient_of(owner)))
         value = attributes.get(name, _ABSENT)
         title = f"{type(owner).__name__}.{'array' if name == '_data' else name}"
-        self._reads.append((attributes, name, value, title))
+        self._reads.append(
+            (attributes, name, self._before_update.get((id(attributes), name), value), title)
+        )
+        self.surroundings.note(value, title)
+        if value is _ABSENT:
+            self.surroundings.note(type(owner), type(owner).__name__, [name])
         if isinstance(value, list | set | dict):
             view = value.values() if isinstance(value, dict) else value
             self._contents.append((view, list(view), title))
@@ -92,6 +111,7 @@ class Watch:
 
     def close(self) -> None:
         self._earlier.clear()
+        self.surroundings.close()
         self._columns = [*zip(*self._reads, strict=True)] or [()] * 4
         self._views = [view for view, *_ in self._contents]
         self._lengths = [len(items) for _, items, _ in self._contents]
@@ -99,7 +119,12 @@ class Watch:
 
     def change(self) -> str | None:
         """The name of something that is no longer what the step read."""
-        return self._other_value() or self._other_contents() or self._other_gradient()
+        return (
+            self._other_value()
+            or self._other_contents()
+            or self._other_gradient()
+            or self.surroundings.change()
+        )
 
     def _other_value(self) -> str | None:
         scopes, names, values, titles = self._columns

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv.compat.repairs import after, around, wrap
+from chainer_deconv.compat.repairs import after, around
 from chainer_deconv.core import settings
 from chainer_deconv.core.arguments import integer
+from chainer_deconv.core.replacing import replace
 
 _FLOAT16_HEADER = "#include <cupy/float16.cuh>\n"
 # CuPy's own takes no float, which is what a product of two float16 is.
@@ -59,7 +60,7 @@ def declare_float16(cuda: ModuleType) -> None:
 
     if cuda.available and int(cuda.cupy.__version__.partition(".")[0]) >= 14:
         for name, wrapper in ("elementwise", elementwise), ("raw", raw):
-            wrap(cuda, name, wrapper)
+            replace(cuda, name, wrapper)
             setattr(cuda, name, cuda.memoize()(getattr(cuda, name)))
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
+from chainer_deconv.core.replacing import replace
+
 CHAINER_MAJOR = "7"
 
 Step = TypeVar("Step", bound=Callable[..., Any])
@@ -55,23 +57,11 @@ def around(*targets: str) -> Callable[[Step], Step]:
 
     def register(wrapper: Step) -> Step:
         for module, _, path in (target.partition(":") for target in targets):
-            step = functools.partial(wrap, path=path, wrapper=wrapper)
+            step = functools.partial(replace, path=path, wrapper=wrapper)
             after(module)(functools.update_wrapper(step, wrapper))
         return wrapper
 
     return register
-
-
-def wrap(owner: Any, path: str, wrapper: Callable[..., Any]) -> None:
-    *outer, name = path.split(".")
-    owner = functools.reduce(getattr, outer, owner)
-    stock = getattr(owner, name)
-
-    @functools.wraps(stock)
-    def repaired(*arguments: Any, **named: Any) -> Any:
-        return wrapper(stock, *arguments, **named)
-
-    setattr(owner, name, repaired)
 
 
 def attempt(step: Callable[[ModuleType], object], module: ModuleType) -> bool:

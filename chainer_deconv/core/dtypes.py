@@ -1,5 +1,6 @@
 """Floating-point types, and the accuracy that each promises."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,7 @@ def check_dtype(name: str, dtype: Dtype) -> None:
         )
 
 
+@functools.cache
 def sum_dtype(dtype: Dtype) -> Dtype:
     return np.promote_types(dtype, np.float32)
 

@@ -1,4 +1,8 @@
-"""The errors that the layers of this package tell apart."""
+"""The errors that the layers of this package tell apart, and where fallbacks are logged."""
+
+import logging
+
+log = logging.getLogger("chainer_deconv")
 
 
 class ArgumentError(ValueError, TypeError):

@@ -10,6 +10,7 @@ DEVICE_VARIABLE = "CHAINER_DECONV_OPENCL_DEVICE"
 PATCH_VARIABLE = "CHAINER_DECONV_PATCH"
 PROFILE_VARIABLE = "_CHAINER_DECONV_PROFILE"  # from the command to the program that it starts
 SIMD_VARIABLE = "CHAINER_DECONV_SIMD"
+THREADS_VARIABLE = "OMP_NUM_THREADS"
 
 forced_backend: contextvars.ContextVar[str | None] = contextvars.ContextVar("backend", default=None)
 forced_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("device", default=None)
@@ -17,11 +18,21 @@ forced_device: contextvars.ContextVar[str | None] = contextvars.ContextVar("devi
 # Set only when the user asks: Chainer's own default, 8 MiB, would rule out cuDNN's fast plans.
 workspace_limit: int | None = None
 
-# All that a plan may depend on, for graph/src/key.hpp: Chainer's settings, context variables, and
+# All that a plan may depend on, for engine/src/key.hpp: Chainer's settings, context variables, and
 # entries of dicts. os.environ.get would take a microsecond to find nothing.
-CONFIGURED = "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core", "use_ideep"
+CONFIGURED = (
+    "autotune",
+    "cudnn_deterministic",
+    "use_cudnn",
+    "use_cudnn_tensor_core",
+    "use_ideep",
+    "debug",
+    "schedule_func",
+)
 FORCED = forced_backend, forced_device
-_VARIABLES = map(os.environ.encodekey, (BACKEND_VARIABLE, DEVICE_VARIABLE, SIMD_VARIABLE))
+_VARIABLES = map(
+    os.environ.encodekey, (BACKEND_VARIABLE, DEVICE_VARIABLE, SIMD_VARIABLE, THREADS_VARIABLE)
+)
 PLACES = (globals(), "workspace_limit"), *[(vars(os.environ)["_data"], key) for key in _VARIABLES]
 
 

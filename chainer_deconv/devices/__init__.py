@@ -10,6 +10,7 @@ from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.devices.base import Device
 from chainer_deconv.devices.cpu.device import CPU
 from chainer_deconv.devices.cuda.device import gpu
+from chainer_deconv.devices.slots import Slot
 
 __all__ = ["CPU", "Device", "check", "device_of", "find_device", "gpu"]
 
@@ -19,6 +20,8 @@ _CUPY_ARRAYS: set[type] = set()  # the types that have been seen
 def find_device(value: object) -> Device | None:
     """None for anything but an array."""
     array: Array = value
+    if type(value) is Slot:
+        return value.device  # type: ignore[no-any-return]
     if type(value) in _CUPY_ARRAYS:
         return gpu(array.data.device_id)
     if isinstance(value, np.ndarray):

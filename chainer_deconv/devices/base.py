@@ -1,13 +1,16 @@
 """What every device does."""
 
 import contextlib
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from chainer_deconv.core import settings
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import drafts
 
 
 class _Stay:
@@ -29,13 +32,14 @@ class Device:
     in_chainer = True  # whether Chainer takes its arrays, which then behave as NumPy's do
     is_host = False  # Elsewhere, work is launched, and reading a result waits for it.
     shortest_row = 0  # that fills its vectors, which run along the last axis
-    reads_any_strides = True  # whether its convolutions and sums take views as they are
+    reads_any_strides = True  # whether its kernels take views as they are
     placement: Callable[[Array], object]  # Arrays with equal ones have one dtype and `can_update`.
     block_bytes: int  # of a temporary array: worth a call of the array library, yet bounded
     cache_bytes: int  # of a temporary array that is to be read again at once
     small_size: int  # Below this many elements, the array library is done before our kernel starts.
-    index_dtype: Dtype  # of the indices of Chainer's max pooling
-    plans_in_use: list[object] | None = None  # While a graph is captured, the plans that it runs.
+    index_dtype: Dtype  # of the indices that its kernels read and write
+    memory_bytes = 0  # No plan is made for a larger array.
+    in_use: list[object] | None = None  # While a graph is captured: the plans and routines it runs.
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block, the array library works on this device."""
@@ -59,7 +63,11 @@ class Device:
         """A packed array. Where arrays have allocators, it takes that of the one it is `like`."""
         size = math.prod(shape) * dtype.itemsize
         try:
-            return self._allocate(size, shape, dtype, like)
+            if not (draft := drafts.current()):
+                return self._allocate(size, shape, dtype, like)
+            if size > self.memory_bytes:
+                raise MemoryError
+            return draft.empty(shape, dtype)
         except MemoryError as error:  # It keeps its class, since programs catch CuPy's.
             error.args = (
                 f"the result, of shape {shape} and dtype {dtype}, needs {size / 2**30:,.1f} GiB "
@@ -67,8 +75,21 @@ class Device:
             )
             raise
 
-    def note_plan(self, plan: object, only_launches: bool) -> None:
-        """It is about to run."""
+    def maker(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+        """The quickest function that allocates such an array."""
+        return functools.partial(self.empty, shape, dtype)
+
+    def packed(self, array: Array, dtype: Dtype | None = None) -> Array:
+        """The array, or else a copy by the array library, that is contiguous, aligned and of `dtype`."""
+        dtype = array.dtype if dtype is None else dtype
+        if array.flags.c_contiguous and array.dtype == dtype and not self.misalignment(array):
+            return array
+        drafts.call(operator.setitem, copy := self.empty(array.shape, dtype), ..., array)
+        return copy
+
+    def misalignment(self, array: Array) -> int:
+        """The bytes by which it starts after an address that suits every kernel."""
+        return 0
 
     def assign(self, target: Array, source: Array) -> None:
         """``target[...] = source``, for arrays of one shape. The source may be on the host."""

@@ -1,4 +1,4 @@
-"""Check and time plans on a GPU."""
+"""Check and time routines on a GPU."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda.device import Gpu
-from chainer_deconv.engine.operator import Plan, TunedProblem
+from chainer_deconv.engine.operator import Routine, TunedProblem
 
 # Host and GPU work side by side, so the slower one counts. The host also has the rest of the call.
 HOST_FACTOR = 2
@@ -18,7 +18,7 @@ HOST_FACTOR = 2
 class GpuBench:
     """Works on random arrays of its own: the user's may be zeros, which hide every error."""
 
-    def __init__(self, problem: TunedProblem, reference: Plan, settings: Settings) -> None:
+    def __init__(self, problem: TunedProblem, reference: Routine, settings: Settings) -> None:
         self.device, self.scalars = cast(Gpu, problem.device), problem.trial_scalars
         self.random = self.device.xp.random.default_rng(0)
         self.inputs = [self._random(*spec) for spec in problem.inputs]
@@ -30,24 +30,24 @@ class GpuBench:
         share = tolerance(dtypes, allows_tf32=settings.tensor_core == "always")
         self.limits = [share * float(abs(each).max()) for each in self.expected]
 
-    def check(self, plan: Plan) -> None:
+    def check(self, routine: Routine) -> None:
         for output in self.outputs:
             output.fill(math.nan)
-        plan(self.inputs, self.outputs, self.scalars)
+        routine(self.inputs, self.outputs, self.scalars)
         for output, expected, limit in zip(self.outputs, self.expected, self.limits, strict=True):
             output -= expected
             error = float(self.device.xp.abs(output, out=output).max())
             if not error <= limit:
                 raise Refusal(f"wrong result: off by {error:.3g}, over the limit {limit:.3g}")
 
-    def time(self, plan: Plan, repeats: int) -> float:
+    def time(self, routine: Routine, repeats: int) -> float:
         on_host = 0.0
 
         def launch() -> None:
             nonlocal on_host
             began = time.perf_counter()
             for _ in range(repeats):
-                plan(self.inputs, self.outputs, self.scalars)
+                routine(self.inputs, self.outputs, self.scalars)
             on_host = time.perf_counter() - began
 
         return max(self.device.seconds(launch), HOST_FACTOR * on_host) / repeats

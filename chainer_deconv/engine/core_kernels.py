@@ -10,12 +10,14 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Scalars
 
 def core_kernel(name: str, settings: Settings, cycles: float, *fixed: Any) -> list[Candidate]:
     """The function takes the `fixed` arguments, and then the inputs, outputs and scalars."""
-    function, level = getattr(native.core(), name), native.level(settings.simd_level).name
+    level = native.level(settings.simd_level).name
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         try:
-            function(level, native.threads_for(cycles), *fixed, *inputs, *outputs, *scalars)
-        except ValueError as error:  # The fault lies with this call, not with the plan.
+            native.launch(
+                name, level, native.threads_for(cycles), *fixed, *inputs, *outputs, *scalars
+            )
+        except ValueError as error:  # The fault lies with this call, not with the routine.
             raise ArgumentError(str(error)) from None
 
-    return [Candidate(f"{name} on {level}", lambda: run)]
+    return [Candidate(f"{name} on {level}", lambda: run, takes_slots=True)]

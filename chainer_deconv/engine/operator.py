@@ -1,4 +1,4 @@
-"""An operator has *problems*. For each, its back ends offer *candidates*, which build *plans*."""
+"""An operator has *problems*. For each, its back ends offer *candidates*, which build *routines*."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -12,14 +12,14 @@ Arrays = Sequence[Array]
 Scalars = Sequence[Any]  # numbers, or tuples of them
 Specs = Sequence[tuple[Shape, Dtype]]
 
-# plan(inputs, outputs, scalars) fills the outputs, which are packed. Inputs may have any strides.
+# routine(inputs, outputs, scalars) fills the outputs, which are packed. Inputs may have any strides.
 # No array is empty, but an optional input may be None.
-# A plan has done all its thinking, and is kept for later calls.
-Plan = Callable[[Arrays, Arrays, Scalars], None]
+# It must not read their values.
+Routine = Callable[[Arrays, Arrays, Scalars], None]
 
 
 class Problem(Hashable, Protocol):
-    """All that a plan depends on. Values that change between calls are scalars instead."""
+    """All that a routine depends on. Values that change between calls are scalars instead."""
 
     @property
     def device(self) -> Device: ...
@@ -32,7 +32,7 @@ class Problem(Hashable, Protocol):
 
 
 class Task(NamedTuple):
-    """The problem of an operator that is bound by memory, whose plans take arrays of any shape."""
+    """The problem of an operator that is bound by memory, whose routines take arrays of any shape."""
 
     title: str
     device: Device
@@ -54,9 +54,9 @@ class TunedProblem(Problem, Protocol):
 
 class Candidate(NamedTuple):
     name: str  # the same in every process, and for similar sizes
-    build: Callable[[], Plan]  # may raise Refusal
+    build: Callable[[], Routine]  # may raise Refusal
     is_reserve: bool = False  # The rule tries the other back ends before it.
-    only_launches: bool = False  # Its plan writes only through the GPU's `kernel`, so a tape can.
+    takes_slots: bool = False  # If not, its routine is a single launch, which runs Python.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,5 +65,5 @@ class Operator:
     # By back end: a module of the package, imported on first use. Its candidates(problem, settings)
     # lists the likely fastest first, or raises Refusal.
     modules: Mapping[str, str]
-    # A trusted plan, which may be slow. An operator that has one is tuned, and has TunedProblems.
-    reference: Callable[[Any], Plan] | None = None
+    # A trusted routine, which may be slow. An operator that has one is tuned, and has TunedProblems.
+    reference: Callable[[Any], Routine] | None = None

@@ -1,8 +1,9 @@
-"""Pick the plan for a problem, by rule or by timing, and keep the reasons."""
+"""Pick the routine for a problem, by rule or by timing, and keep the reasons."""
 
 import functools
 import importlib
 import math
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, cast
@@ -10,10 +11,10 @@ from typing import NamedTuple, cast
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.engine import backends, bench, records, tuning
-from chainer_deconv.engine.operator import Candidate, Operator, Plan, Problem, TunedProblem
+from chainer_deconv.engine.operator import Candidate, Operator, Problem, Routine, TunedProblem
 from chainer_deconv.engine.tuning import Timing
 
-CACHED_PLANS = 1024
+CACHED_SELECTIONS = 1024
 
 _tuning = threading.Lock()  # Two searches at once would spoil each other's timings.
 
@@ -21,8 +22,8 @@ _tuning = threading.Lock()  # Two searches at once would spoil each other's timi
 class Choice(NamedTuple):
     backend: str
     name: str
-    plan: Plan
-    only_launches: bool
+    routine: Routine
+    takes_slots: bool
 
 
 class Selection:
@@ -45,7 +46,7 @@ class Selection:
             if (key := (backend, candidate.name)) in self.unfit or key in without:
                 continue
             try:
-                return Choice(*key, candidate.build(), candidate.only_launches)
+                return Choice(*key, candidate.build(), candidate.takes_slots)
             except Refusal as refusal:
                 self.obstacles[backend] = str(refusal)
                 self.unfit.add(key)
@@ -76,7 +77,7 @@ class Selection:
                     backends.warn_if_slow(backend)
         return self._offers[backend]
 
-    def _tuned(self, reference: Callable[[Problem], Plan]) -> list[Timing]:
+    def _tuned(self, reference: Callable[[Problem], Routine]) -> list[Timing]:
         problem = cast(TunedProblem, self.problem)
         key = self.operator, problem.size_class(), self.settings
         with _tuning:
@@ -93,18 +94,21 @@ class Selection:
             return timings
 
 
-select = functools.lru_cache(maxsize=CACHED_PLANS)(Selection)
+select = functools.lru_cache(maxsize=CACHED_SELECTIONS)(Selection)
 
 
 def offers(
     operator: Operator, backend: str, problem: Problem, settings: Settings
 ) -> list[Candidate]:
     backends.require(backend)
-    module = importlib.import_module(f"{operator.package}.{operator.modules[backend]}")
-    return list(module.candidates(problem, settings))
+    name = f"{operator.package}.{operator.modules[backend]}"
+    module = sys.modules.get(name)
+    if not hasattr(module, "candidates"):  # Another thread may be importing it.
+        module = importlib.import_module(name)
+    return list(module.candidates(problem, settings))  # type: ignore[union-attr]
 
 
-@functools.lru_cache(maxsize=CACHED_PLANS)
+@functools.lru_cache(maxsize=CACHED_SELECTIONS)
 def _timings_of_class(operator: Operator, size_class: Problem, settings: Settings) -> list[Timing]:
     """A list to share among the problems of a class. If it is empty, the first of them fills it."""
     return records.load(operator, size_class, settings)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from chainer_deconv.core.errors import Refusal
-from chainer_deconv.engine.operator import Candidate, Plan
+from chainer_deconv.engine.operator import Candidate, Routine
 
 MOST_TIMED_PER_BACKEND = 12
 HOPELESS = 2.0  # times the best so far, after one run
@@ -22,10 +22,10 @@ class Timing(NamedTuple):
 
 
 class Bench(Protocol):
-    def check(self, plan: Plan) -> None:
-        """Run a plan once, and raise Refusal if its result is wrong."""
+    def check(self, routine: Routine) -> None:
+        """Run a routine once, and raise Refusal if its result is wrong."""
 
-    def time(self, plan: Plan, repeats: int) -> float:
+    def time(self, routine: Routine, repeats: int) -> float:
         """The seconds that one run takes."""
 
 
@@ -38,11 +38,11 @@ def rank(offers: Iterable[tuple[str, Candidate]], bench: Bench) -> list[Timing]:
         if timed[backend] >= MOST_TIMED_PER_BACKEND:
             continue
         try:
-            plan = candidate.build()
+            routine = candidate.build()
         except Refusal:
             continue
         try:
-            seconds, remark = _measure(plan, bench, best)
+            seconds, remark = _measure(routine, bench, best)
             timed[backend] += 1
         except Exception as error:  # One broken candidate must not cost the user the others.
             seconds, remark = math.inf, f"{type(error).__name__}: {error}"
@@ -51,10 +51,10 @@ def rank(offers: Iterable[tuple[str, Candidate]], bench: Bench) -> list[Timing]:
     return sorted(timings, key=lambda timing: timing.seconds)
 
 
-def _measure(plan: Plan, bench: Bench, best: float) -> tuple[float, str]:
-    bench.check(plan)  # also the warm-up
-    seconds = bench.time(plan, 1)
+def _measure(routine: Routine, bench: Bench, best: float) -> tuple[float, str]:
+    bench.check(routine)  # also the warm-up
+    seconds = bench.time(routine, 1)
     if seconds > HOPELESS * best:
         return seconds, "dropped after one run"
     repeats = min(int(TIMING_SECONDS / max(seconds, 1e-9)), MOST_REPEATS)
-    return bench.time(plan, repeats) if repeats > 1 else seconds, ""
+    return bench.time(routine, repeats) if repeats > 1 else seconds, ""

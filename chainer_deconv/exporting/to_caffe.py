@@ -4,9 +4,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import ceil_div
+from chainer_deconv.core.replacing import replace
 from chainer_deconv.graph.pooling import windows_of
 from chainer_deconv.graph.recognition import layer_of
 from chainer_deconv.operators.convolution.geometry import Pass
@@ -19,7 +19,7 @@ def install(caffe: ModuleType) -> None:
                 raise ArgumentError(f"{node.label} cannot be exported: Caffe takes only {rule}")
         return stock(writer, name, inputs, outputs)
 
-    wrap(caffe, "_RetrieveAsCaffeModel.__call__", export)
+    replace(caffe, "_RetrieveAsCaffeModel.__call__", export)
 
 
 def _broken_rule(node: Any) -> str | None:

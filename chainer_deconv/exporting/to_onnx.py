@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx_chainer import onnx_helper
 
-from chainer_deconv.compat.repairs import wrap
 from chainer_deconv.core.integers import Shape
+from chainer_deconv.core.replacing import replace
 from chainer_deconv.exporting import arrays, free_sizes, recording, values, windows  # noqa: F401
 from chainer_deconv.exporting.builder import CONVERTERS
 from chainer_deconv.exporting.free_sizes import Sample
@@ -25,9 +25,9 @@ def install(export: ModuleType) -> None:
     table = export.mapping.converters
     for kind, convert in CONVERTERS.items():
         table[kind] = functools.partial(convert, table.get(kind))
-    wrap(export, "_export", functools.partial(_export, export.format_customized_shapes))
-    wrap(export, "Graph._build_computational_graph", _order_nodes)
-    wrap(export, "Graph.create_node", _convert)
+    replace(export, "_export", functools.partial(_export, export.format_customized_shapes))
+    replace(export, "Graph._build_computational_graph", _order_nodes)
+    replace(export, "Graph.create_node", _convert)
 
 
 def _order_nodes(stock: Callable[..., Any], graph: Any, outputs: Any) -> Any:

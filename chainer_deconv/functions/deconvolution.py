@@ -1,19 +1,23 @@
 """Transposed convolution as a ``chainer.Function``."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import chainer
 from chainer.utils import type_check
 
-from chainer_deconv import ops
+from chainer_deconv import devices
 from chainer_deconv.core.arguments import Outsize, Pad, PerAxis, parse_options
 from chainer_deconv.core.dtypes import Array, check_dtype
+from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
+from chainer_deconv.graph import gradients, quick
 from chainer_deconv.graph.checks import INPUT_NAMES, as_invalid_type, check_inputs, count_axes
-from chainer_deconv.graph.gradients import Variables, gradients
-from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
+from chainer_deconv.graph.compiled import steps
+from chainer_deconv.graph.quick import QuickNode, Variables
 from chainer_deconv.graph.recognition import Layer
+from chainer_deconv.graph.rules import Arrays, Input, Node
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass, deconvolution_geometry
 
@@ -59,7 +63,7 @@ class DeconvolutionND(chainer.Function):
     @property
     def node(self) -> chainer.FunctionAdapter:
         """The graph node of the latest call."""
-        return (self._node and self._node()) or self._owned_node or _Adapter(self)
+        return (self._node and self._node()) or self._owned_node or _adapter_for(self)
 
     def check_type_forward(self, in_types: Any) -> None:
         """Raise :class:`~chainer.utils.type_check.InvalidType` unless the inputs fit."""
@@ -77,10 +81,11 @@ class DeconvolutionND(chainer.Function):
 
     def backward(self, inputs: Sequence[Array], grad_outputs: Sequence[Array]) -> tuple[Array, ...]:
         """Compute an array of gradients for each input array, given ``(gy,)``."""
-        x, W, gy = map(chainer.Variable, (*inputs[:2], grad_outputs[0]))
-        with chainer.no_backprop_mode():
-            found = self._gradients((x, W), inputs, gy, range(len(inputs)))
-        return tuple(gradient.array for gradient in found)
+        wanted = [Input(each.shape, each.dtype, True) for each in inputs]
+        geometry = self._layer.geometry(inputs)
+        return tuple(
+            gradients.of_arrays(Pass.DECONVOLUTION, geometry, wanted, (*inputs, grad_outputs[0]))
+        )
 
     @property
     def _layer(self) -> Layer:
@@ -88,13 +93,6 @@ class DeconvolutionND(chainer.Function):
 
     def _geometry(self, x: Shape, W: Shape, b: Shape | None = None) -> Geometry:
         return deconvolution_geometry(x, W, b, self._options)
-
-    def _gradients(
-        self, operands: Variables, inputs: Sequence[Any], gy: Any, wanted: Sequence[int]
-    ) -> Variables:
-        geometry = self._geometry(*[each.shape for each in inputs])
-        dtypes = [each.dtype for each in inputs]
-        return gradients(Pass.DECONVOLUTION, geometry, operands, dtypes, gy, wanted)
 
 
 class Deconvolution2DFunction(DeconvolutionND):
@@ -114,17 +112,50 @@ class _Adapter(chainer.FunctionAdapter, QuickNode):
         super().__init__(function)
         self._local_function_hooks = function._hooks  # They outlive any one call's node.
 
-    def is_ordinary(self) -> bool:
-        # A subclass may have type checks of its own, or more outputs.
-        is_ours = type(self._function) in (DeconvolutionND, Deconvolution2DFunction)
-        return is_ours and super().is_ordinary()
-
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         function = self.function
-        if type(function).backward is not DeconvolutionND.backward:
+        if getattr(function.backward, "__func__", None) is not _BACKWARD:
             return super().backward(indexes, grad_outputs)
-        operands = self.get_retained_inputs()[:2]
-        return function._gradients(operands, self.inputs, grad_outputs[0], indexes)
+        return gradients.of_own(
+            self,
+            indexes,
+            grad_outputs,
+            lambda: (Pass.DECONVOLUTION, function._layer.geometry(self.inputs)),
+        )
+
+
+class _SubclassAdapter(_Adapter):
+    """It has no rules, since a subclass may have type checks of its own, or more outputs."""
+
+
+def _adapter_for(function: DeconvolutionND) -> _Adapter:
+    is_ours = type(function) in (DeconvolutionND, Deconvolution2DFunction)
+    return (_Adapter if is_ours else _SubclassAdapter)(function)
+
+
+def _forward(node: Node, x: Array, W: Array, b: Array = None) -> Arrays:
+    devices.check(x=x, W=W, b=b)
+    geometry = deconvolution_geometry(
+        x.shape, W.shape, None if b is None else b.shape, node._options
+    )
+    node.retain((0, 1) if b is None else (0, 1, 2))
+    return (convolution.run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b),)
+
+
+def _backward(node: Node, *arrays: Array) -> Arrays:
+    geometry = Layer(Pass.DECONVOLUTION, node._options).geometry(node.inputs)
+    return gradients.of_arrays(Pass.DECONVOLUTION, geometry, node.inputs, arrays)
+
+
+_BACKWARD = DeconvolutionND.backward
+quick.register(
+    _Adapter,
+    _forward,
+    _backward,
+    also=[Deconvolution2DFunction],
+    options=("_options",),
+    source="_function",
+)
 
 
 def deconvolution_nd(
@@ -180,11 +211,16 @@ def _apply(
     kind: type[DeconvolutionND], x: Any, W: Any, b: Any, options: Any, output_padding: PerAxis
 ) -> chainer.Variable:
     inputs = (x, W) if b is None else (x, W, b)
-    if arrays := arrays_if_no_graph(inputs):
-        x, W, b = (*arrays, None)[:3]
-        with as_invalid_type():
-            y = ops.deconvolution(x, W, b, *options, output_padding=output_padding)
-        return result_of(y, inputs)
+    # As the general way below, without the steps that take longer than a small layer.
+    function, node = kind.__new__(kind), _Adapter.__new__(_Adapter)
+    try:
+        function._options = parse_options(len(x.shape) - 2, *options, output_padding)
+        function._hooks = node._local_function_hooks = {}
+        node._function, function._node = function, weakref.ref(node)
+        if (outputs := steps.apply(node, inputs)) is not NotImplemented:
+            return outputs[0]
+    except (ArgumentError, AttributeError):  # The general way names the fault.
+        pass
     return kind(count_axes(x), *options, output_padding=output_padding)(*inputs)
 
 

@@ -10,16 +10,15 @@ from chainer import _backprop_utils
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import of_chainer
 from chainer_deconv.devices import CPU, Device, find_device
-from chainer_deconv.graph.calls import is_watched
-from chainer_deconv.graph.compiled import steps
+from chainer_deconv.graph.compiled import is_watched, steps
 from chainer_deconv.graph.gradient_table import GradientTable
 from chainer_deconv.graph.quick import ARRAYS
 
 
-def walk(starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> Any:
-    """From pairs of a variable's node and its gradient. NotImplemented if anyone is watching."""
+def walk(stock: Any, starts: Sequence[Any], retain_grad: bool, loss_scale: float | None) -> Any:
+    """From pairs of a variable's node and its gradient."""
     if is_watched(configuration := of_chainer()):
-        return NotImplemented
+        return stock(starts, retain_grad, loss_scale)
     table = GradientTable()
     reached: Sequence[Any] | None = [node for node, _ in starts]
     waiting, queued, leaves = list[Any](), set[Any](), set()

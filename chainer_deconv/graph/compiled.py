@@ -1,48 +1,75 @@
-"""The steps that every layer takes, from src/. If they were not compiled, Chainer takes its own.
+"""The steps that every layer takes, from src/. Without the core, Chainer takes its own.
 
-apply(node, inputs): ``FunctionNode.apply`` for Chainer's own nodes, or else NotImplemented.
-compute(node, arrays): the arrays that this would give, or else None.
-join(node, inputs, arrays): wrap a node's results, and record it if a graph is being built.
+apply(node, inputs): ``FunctionNode.apply``, or else NotImplemented.
+compute(rule, node, arrays, wanted): a pass's results, or the reason why Chainer must run it.
 variable(array, requires_grad): ``Variable(array)``, sooner.
-step_back(node, table): the inputs that got a gradient, or None if the node has no runner.
-forget(): drop all plans.
+step_back(node, table): the inputs that got a gradient, or None if that takes Chainer's steps.
 """
 
-import importlib
 import types
 from typing import Any
 
 import chainer
-import numpy as np
-from chainer.backends import cuda
+from chainer.variable import VariableNode
 
 from chainer_deconv.core import settings
-from chainer_deconv.devices.cuda import tapes
-from chainer_deconv.graph import calls
+from chainer_deconv.engine.plans import core
+from chainer_deconv.graph import rules
+from chainer_deconv.graph.guards import Guard
 
-try:
-    steps: Any = importlib.import_module(f"{__package__}._steps")
-except ImportError:
-    steps = None
-else:
-    steps.bind(
+# What `apply` and the backward walk pass over, whatever the layer.
+GUARD = Guard(
+    chainer.FunctionNode,
+    chainer.Variable,
+    VariableNode,
+    names=[
+        "apply",
+        "backward_accumulate",
+        "check_layout_forward",
+        "_check_data_type_forward",
+        "forward",
+        "get_retained_inputs",
+        "get_retained_outputs",
+        "__init__",
+        "_init_impl",
+        "creator_node",
+        "retain_data",
+        "get_variable",
+        "_set_grad_var_without_check",
+        "_set_grad_var_if_available",
+    ],
+)
+
+
+def is_watched(configuration: dict[str, Any] | None = None) -> bool:
+    """Whether anything must see each of Chainer's steps."""
+    configuration = configuration or settings.of_chainer()
+    is_configured = configuration["debug"] or configuration["schedule_func"]
+    return bool(is_configured or chainer.get_function_hooks() or GUARD())
+
+
+def _compute(rule: rules.Rule, node: Any, arrays: Any, wanted: rules.Wanted) -> Any:
+    if any(callable(each) and getattr(type(node), name, None) for name, each in vars(node).items()):
+        return "the program has replaced a method of this node"
+    return rule.guard() or rules.run(rule, node, arrays, wanted)
+
+
+steps: Any = core or types.SimpleNamespace(
+    apply=lambda node, inputs: NotImplemented,
+    compute=_compute,
+    variable=lambda array, requires_grad: chainer.Variable(array, requires_grad=requires_grad),
+    step_back=lambda node, table: None,
+)
+if core:
+    core.bind_graph(
         types.SimpleNamespace(
             FunctionNode=chainer.FunctionNode,
             Variable=chainer.Variable,
-            VariableNode=chainer.variable.VariableNode,
-            host_array=np.ndarray,
-            gpu_array=cuda.ndarray,
-            current_gpu=cuda.available and cuda.cupy.cuda.runtime.getDevice,
-            global_configuration=vars(chainer.global_config),
-            local_configuration=chainer.config._local,
+            VariableNode=VariableNode,
             thread_state=chainer._thread_local,
-            configured=(*settings.CONFIGURED, "debug", "schedule_func", "type_check"),
-            forced=settings.FORCED,
-            places=settings.PLACES,
-            trace=tapes.TRACE,
-            planners=calls.PLANNERS,
-            plan_forward=calls.plan_forward,
-            plan_backward=calls.plan_backward,
-            key_of=calls.key_of,
+            guard=GUARD,
+            table=rules.TABLE,
+            plan=rules.plan,
+            run=rules.run,
         )
     )

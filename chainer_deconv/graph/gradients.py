@@ -5,58 +5,82 @@ So the gradient of an operand is the pass that yields that operand, with the res
 standing in for the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import chainer
 
 from chainer_deconv.core.dtypes import Array, Dtype
-from chainer_deconv.graph.quick import QuickNode, arrays_if_no_graph, result_of
+from chainer_deconv.core.errors import Declined
+from chainer_deconv.graph import quick
+from chainer_deconv.graph.quick import QuickNode, Variables
+from chainer_deconv.graph.rules import TABLE, Arrays, Input, Node
 from chainer_deconv.operators import channel_sum, convolution, copying, unshared
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 
-Variables = Sequence[chainer.Variable]
-
-PASSES = {each.result: each for each in Pass}  # by the array that they compute
+_PASSES = {each.result: each for each in Pass}  # by the array that they compute
 
 
-def gradients(
-    which: Pass,
-    geometry: Geometry,
-    operands: Variables,
-    dtypes: Sequence[Dtype],
-    result_gradient: chainer.Variable,
-    wanted: Sequence[int],
-    node: "type[PassNode] | None" = None,
-) -> Variables:
-    """The gradients of the `wanted` inputs of a pass: 0 and 1 are its operands, 2 is its bias."""
-    if len(wanted) > 1 and (plain := arrays_if_no_graph((result_gradient,))):
-        result_gradient = result_of(copying.readable(plain[0]), (result_gradient,))
-    variables = [*operands]
-    variables.insert(which.result, result_gradient)  # Now they are coarse, fine and W.
-    arrays, node = arrays_if_no_graph(variables), node or PassNode
-    found: list[chainer.Variable] = []
-    for index in wanted:
-        if index == 2:
-            found += BiasGradient(dtypes[index]).apply((result_gradient,))
-            continue
-        other = PASSES[which.operands[index]]
-        left, right = other.operands
-        inputs = variables[left], variables[right]
-        if arrays:
-            array = node.run(other, geometry, dtypes[index], arrays[left], arrays[right])
-            found.append(result_of(array, inputs))
+def _gradient(which: Pass, index: int, operands: Sequence[Any], gy: Any) -> tuple[Pass, Any, Any]:
+    """The pass that gives the gradient of an operand, and its own two operands."""
+    three = [*operands[:2]]
+    three.insert(which.result, gy)  # Now they are coarse, fine and W.
+    other = _PASSES[which.operands[index]]
+    return other, three[other.operands[0]], three[other.operands[1]]
+
+
+def of_arrays(which: Pass, geometry: Geometry, inputs: Sequence[Input], arrays: Arrays) -> Arrays:
+    """A backward rule. The arrays start with the operands, and end with the result's gradient."""
+    shapes = [*map(geometry.shape, (*which.operands, which.result))]
+    if [each.shape for each in (*arrays[:2], arrays[-1])] != shapes:
+        raise Declined("its arrays have changed since the forward pass")
+    is_read_twice = sum(x.is_wanted for x in inputs) > 1
+    gy, found = copying.readable(arrays[-1]) if is_read_twice else arrays[-1], []
+    for index, x in enumerate(inputs):
+        if not x.is_wanted:
+            found.append(None)
+        elif index == 2:
+            found.append(channel_sum.run(gy, x.dtype))
         else:
-            found += node(other, geometry, dtypes[index]).apply(inputs)
+            other, first, second = _gradient(which, index, arrays, gy)
+            found.append(convolution.run(other, geometry, x.dtype, first, second))
+    return found
+
+
+def of_variables(
+    which: Pass, geometry: Geometry, node: Any, indexes: Sequence[int], gy: chainer.Variable
+) -> Variables:
+    """The same as nodes, which can be differentiated again."""
+    if gy.shape != (expected := geometry.shape(which.result)) and not isinstance(node, LocalNode):
+        raise ValueError(f"the gradient has shape {gy.shape}, but the inputs now give {expected}")
+    operands, found = node.get_retained_inputs(), []
+    for index in indexes:
+        dtype = node.inputs[index].dtype
+        if index == 2:
+            found += BiasGradient(dtype).apply((gy,))
+        else:
+            other, *inputs = _gradient(which, index, operands, gy)
+            kind = LocalNode if isinstance(node, LocalNode) else PassNode
+            found += kind(other, geometry, dtype).apply(inputs)
     return tuple(found)
+
+
+def of_own(
+    node: Any,
+    indexes: Sequence[int],
+    grad_outputs: Variables,
+    describe: Callable[[], tuple[Pass, Geometry]],
+) -> Variables:
+    if (rules := TABLE.get(type(node))) and rules.backward:
+        found = quick.backward(rules.backward, node, indexes, grad_outputs)
+        if type(found) is not str:
+            return found  # type: ignore[no-any-return]
+    return of_variables(*describe(), node, indexes, grad_outputs[0])
 
 
 class PassNode(QuickNode):
     def __init__(self, which: Pass, geometry: Geometry, dtype: Dtype) -> None:
         self.which, self.geometry, self.dtype = which, geometry, dtype
-
-    @staticmethod
-    def run(which: Pass, geometry: Geometry, dtype: Dtype, /, *inputs: Array) -> Array:
-        return convolution.run(which, geometry, dtype, *inputs)
 
     @property
     def label(self) -> str:
@@ -65,25 +89,22 @@ class PassNode(QuickNode):
     # What Chainer's profiling hooks print, and what onnx_chainer looks its converter up by.
     _impl_name = custom_function_node_name = property(lambda self: self.label)
 
-    def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
+    def forward(self, inputs: Arrays) -> Arrays:
         self.retain_inputs((0, 1))
-        return (self.run(self.which, self.geometry, self.dtype, *inputs),)
+        return (convolution.run(self.which, self.geometry, self.dtype, *inputs),)
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Variables:
-        operands, dtypes = self.get_retained_inputs(), [node.dtype for node in self.inputs]
-        return gradients(
-            self.which, self.geometry, operands, dtypes, grad_outputs[0], indexes, type(self)
-        )
+        return of_own(self, indexes, grad_outputs, lambda: (self.which, self.geometry))
 
 
 class LocalNode(PassNode):
-    @staticmethod
-    def run(which: Pass, geometry: Geometry, dtype: Dtype, /, *inputs: Array) -> Array:
-        return unshared.run(which, geometry, dtype, *inputs)
-
     @property
     def label(self) -> str:
         return "Local" + super().label
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        self.retain_inputs((0, 1))
+        return (unshared.run(self.which, self.geometry, self.dtype, *inputs),)
 
 
 class BiasGradient(QuickNode):
@@ -99,3 +120,18 @@ class BiasGradient(QuickNode):
         column = grad_outputs[0].reshape(source.shape[1], *[1] * (len(source.shape) - 2))
         column = chainer.functions.cast(column, source.dtype)
         return (chainer.functions.broadcast_to(column, source.shape),)
+
+
+def _forward(node: Node, *arrays: Array) -> Arrays:
+    node.retain((0, 1))
+    return (convolution.run(node.which, node.geometry, node.dtype, *arrays),)
+
+
+def _backward(node: Node, *arrays: Array) -> Arrays:
+    return of_arrays(node.which, node.geometry, node.inputs, arrays)
+
+
+quick.register(PassNode, _forward, _backward, options=("which", "geometry", "dtype"))
+quick.register(
+    BiasGradient, lambda node, gy: (channel_sum.run(gy, node.dtype),), None, options=("dtype",)
+)

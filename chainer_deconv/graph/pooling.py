@@ -7,7 +7,7 @@ import chainer
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.graph.gradients import Variables
+from chainer_deconv.graph.quick import Variables
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators import pooling
 from chainer_deconv.operators.convolution.geometry import Axis

@@ -1,4 +1,4 @@
-"""A graph node that costs little. Applying one of Chainer's takes longer than many layers do."""
+"""Run a node's rule, from Python. And nodes of our own, which cost little without any patch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,28 +7,46 @@ import chainer
 import numpy as np
 
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import Declined
 from chainer_deconv.core.settings import of_chainer
-from chainer_deconv.graph.calls import is_watched
-from chainer_deconv.graph.compiled import steps
+from chainer_deconv.graph.compiled import is_watched, steps
+from chainer_deconv.graph.guards import Guard
+from chainer_deconv.graph.rules import TABLE, Rule, Rules
+
+Variables = Sequence[chainer.Variable]
 
 ARRAYS = np.ndarray, chainer.backends.cuda.ndarray
+
+NEEDS_NODES = "a second derivative, a hook or another layout needs Chainer's nodes"
 
 _Variable = chainer.Variable
 
 
 class QuickNode(chainer.FunctionNode):
-    """For one output, and a ``forward`` that checks its inputs and picks its device itself."""
+    """Applying one of Chainer's nodes takes longer than many layers do."""
 
-    def is_ordinary(self) -> bool:
-        """Whether this node needs none of the steps that the quick way leaves out."""
-        return not self._local_function_hooks
+    def apply(self, inputs: Sequence[Any]) -> Any:
+        outputs = steps.apply(self, inputs)
+        return super().apply(inputs) if outputs is NotImplemented else outputs
 
-    def apply(self, inputs: Sequence[Any]) -> tuple[chainer.Variable]:
-        arrays = steps and plain_arrays(inputs)
-        if arrays is None or is_watched(of_chainer()) or not self.is_ordinary():
-            return super().apply(inputs)  # type: ignore[no-any-return]
-        self._input_layouts = (None,) * len(inputs)
-        return steps.join(self, inputs, self.forward(arrays))  # type: ignore[no-any-return]
+
+def register(kind: type, *computes: Any, also: Sequence[type] = (), **named: Any) -> None:
+    """The forward and the backward rule of one of our own nodes, which has no other way to run."""
+    guard = Guard(kind, *also)
+    TABLE[kind] = Rules(
+        *[each and Rule(each, guard, declines=(Declined,), **named) for each in computes]
+    )
+
+
+def backward(rule: Rule, node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
+    """The gradients, without a graph. Or else the reason why they need nodes."""
+    variables = (*node.get_retained_inputs(), *node.get_retained_outputs(), *grad_outputs)
+    if (arrays := arrays_if_no_graph(variables)) is None:
+        return NEEDS_NODES
+    if type(found := steps.compute(rule, node, arrays, tuple(indexes))) is str:
+        return found
+    requires_grad = True in [each._requires_grad for each in variables]
+    return tuple([steps.variable(found[index], requires_grad) for index in indexes])
 
 
 def arrays_if_no_graph(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
@@ -52,12 +70,3 @@ def plain_arrays(inputs: Sequence[Any]) -> tuple[Array, ...] | None:
 def gradient_of(variable: chainer.Variable) -> Array:
     """Its ``grad``, in any layout."""
     return variable._grad if variable._grad_var is None else variable._grad_var._data[0]
-
-
-def result_of(array: Array, inputs: Sequence[Any]) -> chainer.Variable:
-    requires_grad = True in [isinstance(each, _Variable) and each._requires_grad for each in inputs]
-    return (
-        steps.variable(array, requires_grad)
-        if steps
-        else _Variable(array, requires_grad=requires_grad)
-    )

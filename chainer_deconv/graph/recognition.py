@@ -43,16 +43,20 @@ class Layer(NamedTuple):
 
 def layer_of(node: Any) -> Layer | None:
     """Raises ArgumentError for arguments that only Chainer takes."""
-    if isinstance(node, STOCK_2D):
+    if isinstance(node, (*STOCK_2D, *STOCK_ND)):
+        return stock_layer(type(node), node)
+    function = node.function if isinstance(node, chainer.FunctionAdapter) else node
+    layer = getattr(function, "_layer", None)
+    return layer if isinstance(layer, Layer) else None
+
+
+def stock_layer(kind: type, node: Any) -> Layer:
+    if issubclass(kind, STOCK_2D):
         ndim, stride, pad, dilate = 2, (node.sy, node.sx), (node.ph, node.pw), (node.dy, node.dx)
-    elif isinstance(node, STOCK_ND):
-        ndim, stride, pad, dilate = node.ndim, node.stride, node.pad, node.dilate
     else:
-        function = node.function if isinstance(node, chainer.FunctionAdapter) else node
-        layer = getattr(function, "_layer", None)
-        return layer if isinstance(layer, Layer) else None
-    if isinstance(node, Convolution2DFunction | ConvolutionND):
+        ndim, stride, pad, dilate = node.ndim, node.stride, node.pad, node.dilate
+    if issubclass(kind, (Convolution2DFunction, ConvolutionND)):
         options = parse_options(ndim, stride, pad, None, dilate, node.groups)
         return Layer(Pass.CONVOLUTION, options, bool(node.cover_all))
-    outsize = node.outs if isinstance(node, DeconvolutionND) else (node.outh, node.outw)
+    outsize = node.outs if issubclass(kind, DeconvolutionND) else (node.outh, node.outw)
     return Layer(Pass.DECONVOLUTION, parse_options(ndim, stride, pad, outsize, dilate, node.groups))

@@ -1,30 +1,28 @@
 """Replace methods of Chainer's graph nodes, family by family, and put them back."""
 
 import contextlib
-import functools
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
-
-import chainer
 
 from chainer_deconv import compat
 from chainer_deconv.core import settings
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.graph import backward, calls
-from chainer_deconv.graph.compiled import steps
+from chainer_deconv.core.replacing import replace
+from chainer_deconv.devices import CPU
+from chainer_deconv.graph import private
+from chainer_deconv.graph.rules import TABLE
 from chainer_deconv.patching import (
     activation,
     arithmetic,
     convolution,
     copying,
+    graph,
     linear,
     loss,
     normalization,
     resampling,
     update,
 )
-from chainer_deconv.patching.table import Row, shortcut
 
 Families = str | Iterable[str] | None
 
@@ -38,12 +36,7 @@ FAMILIES = {
     "copying": copying.ROWS,
     "loss": loss.ROWS,
     "update": update.ROWS,
-    "graph": [
-        Row(chainer.FunctionNode, ("apply",), steps.apply),
-        Row(chainer._backprop, ("_backprop_to_all",), backward.walk),
-    ]
-    if steps
-    else [],
+    "graph": graph.ROWS,
 }
 
 _patched: dict[str, contextlib.ExitStack] = {}  # by family: what undoes it
@@ -70,6 +63,7 @@ def patch(only: Families = None, skip: Families = None) -> contextlib.AbstractCo
     (1, 4, 10, 10)
     """
     compat.require_chainer()
+    private.check()
     wanted = _requested() if only is None and skip is None else _chosen(only, skip)
     undo = contextlib.ExitStack()
     undo.callback(_switch_to, set(_patched))
@@ -80,6 +74,7 @@ def patch(only: Families = None, skip: Families = None) -> contextlib.AbstractCo
 def unpatch() -> None:
     """Undo :func:`patch`. Graphs that were built in the meantime stay usable."""
     _switch_to(set())
+    CPU.pool.release()
 
 
 def patched() -> list[str]:
@@ -113,33 +108,9 @@ def _switch_to(families: set[str]) -> None:
         _patched.pop(family).close()
     for family in families - _patched.keys():
         undo = _patched[family] = contextlib.ExitStack()
-        for kind, methods, replacement, planner in FAMILIES[family]:
-            for name in methods:
-                undo.callback(setattr, kind, name, stock := getattr(kind, name))
-                setattr(kind, name, method := _before(stock, replacement))
-                if planner:
-                    fallback = None if name == "backward" else stock
-                    calls.PLANNERS[method] = functools.partial(shortcut, planner, fallback)
-                    undo.callback(calls.PLANNERS.pop, method)
-        if steps:
-            undo.callback(steps.forget)  # Its plans hold kernels and tables.
-
-
-def _before(stock: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def method(node: Any, /, *arguments: Any, **named: Any) -> Any:
-        if named and not takes_any:  # A replacement has its own names for them.
-            if named.keys() != set(rest := names[len(arguments) :]):
-                return stock(node, *arguments, **named)
-            arguments += tuple([named.pop(name) for name in rest])
-        result = replacement(node, *arguments, **named)
-        return stock(node, *arguments, **named) if result is NotImplemented else result
-
-    @functools.wraps(stock)
-    def of_inputs(self: Any, inputs: Any) -> Any:
-        result = replacement(self, inputs)
-        return stock(self, inputs) if result is NotImplemented else result
-
-    _, *names = parameters = inspect.signature(stock).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return of_inputs if names == ["inputs"] else method
+        for owner, wrappers, rules in FAMILIES[family]:
+            for name, wrapper in wrappers.items():
+                undo.callback(replace(owner, name, wrapper))
+            if rules:
+                TABLE[owner] = rules
+                undo.callback(TABLE.pop, owner)

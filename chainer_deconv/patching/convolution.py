@@ -1,128 +1,94 @@
 """Run Chainer's own convolutions and deconvolutions, which all end in four classes of node."""
 
-import copy
 import functools
 from collections.abc import Sequence
-from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 from chainer.backends import intel64
+from chainer.functions.connection.convolution_2d import Convolution2DGradW
+from chainer.functions.connection.convolution_nd import ConvolutionNDGradW
 
 from chainer_deconv.core.dtypes import Array, check_dtype
-from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.devices import device_of
+from chainer_deconv.core.errors import ArgumentError, Declined
+from chainer_deconv.devices import find_device
+from chainer_deconv.graph import gradients, quick, rules
 from chainer_deconv.graph.checks import INPUT_NAMES
-from chainer_deconv.graph.gradients import PASSES, Variables, gradients
-from chainer_deconv.graph.quick import plain_arrays
-from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, layer_of
-from chainer_deconv.graph.runners import Runner
-from chainer_deconv.operators import channel_sum, convolution, copying
-from chainer_deconv.operators.convolution.geometry import Geometry, Pass, Role
-from chainer_deconv.patching.table import ANYWHERE, BACKWARD, FORWARD, Row, decline
+from chainer_deconv.graph.quick import Variables, plain_arrays
+from chainer_deconv.graph.recognition import STOCK_2D, STOCK_ND, Layer, stock_layer
+from chainer_deconv.graph.rules import Arrays, Node, Rule
+from chainer_deconv.operators import convolution
+from chainer_deconv.operators.convolution.geometry import Geometry, Pass
+from chainer_deconv.patching.conditions import require
+from chainer_deconv.patching.table import Row, layer, wrapper
 
 
-def _plan_forward(node: Any, inputs: Sequence[Array]) -> Runner:
-    which, geometry = _pass_of(node, inputs, inputs)
-    noted, dtype = _noted(node, which, geometry, inputs), inputs[0].dtype
-    call = _has_work(geometry) and convolution.prepare(which, geometry, dtype, inputs)
-
-    def forward(node: Any, inputs: Sequence[Array]) -> Sequence[Array]:
-        outputs = call and call(inputs, convolution.NO_SLOPE)
-        vars(node).update(noted)
-        return outputs or [convolution.run(which, geometry, dtype, *inputs)]
-
-    return forward
-
-
-def _forward(node: Any, inputs: Sequence[Array]) -> Any:
-    """A back end's refusal is the user's to see."""
+def _decode(node: Node, inputs: Sequence[Any]) -> tuple[Layer, Geometry]:
+    """Bad arguments stay with Chainer, so its errors stay too."""
+    require(not intel64.should_use_ideep(">=auto"), "it runs on iDeep")
+    require(not getattr(node, "cudnn_fast", False), "it asks for another layout")
     try:
-        forward = _plan_forward(node, inputs)
+        for name, each in zip(INPUT_NAMES, inputs, strict=False):
+            check_dtype(name, each.dtype)
+        found = stock_layer(node.kind, node)
+        return found, found.geometry(inputs)
     except ArgumentError as reason:
-        return decline(node, reason)
-    with device_of(inputs[0]).current():
-        return tuple(forward(node, inputs))
+        raise Declined(reason) from None
 
 
-def _plan_backward(node: Any, arrays: Sequence[Array]) -> Runner | None:
-    """The rule of gradients.py, on x, W and gy."""
-    which, geometry = _pass_of(node, node.inputs, arrays)
-    roles = (*which.operands, which.result)
-    if not _has_work(geometry) or [each.shape for each in arrays] != [*map(geometry.shape, roles)]:
-        return None
-    steps: list[Any] = []
-    pick: itemgetter[Any]
-    for role, x in zip(roles, node.inputs, strict=False):
-        if role is which.result:  # Its input is the bias.
-            call, pick = channel_sum.prepare(arrays[2], x.dtype), itemgetter(slice(2, 3))
+def _forward(node: Node, *inputs: Array) -> Arrays:
+    require(len({*map(find_device, inputs)} - {None}) == 1, "its arrays are not on one device")
+    found, geometry = _decode(node, inputs)
+    node.retain((0, 1))
+    if found.which is Pass.DECONVOLUTION:  # Exporters read these, and so does Chainer's backward.
+        if issubclass(node.kind, STOCK_2D):
+            node.outh, node.outw = geometry.fine_size
         else:
-            pick = itemgetter(*map(roles.index, PASSES[role].operands))
-            call = convolution.prepare(PASSES[role], geometry, x.dtype, pick(arrays))
-        steps.append((call if x.requires_grad else None, pick))
-
-    def backward(node: Any, arrays: Sequence[Array]) -> Sequence[Array]:
-        arrays = *arrays[:2], copying.readable(arrays[2])
-        return [call and call(pick(arrays), convolution.NO_SLOPE)[0] for call, pick in steps]
-
-    return backward
+            node.outs = geometry.fine_size
+        pairs = zip(geometry.axes, found.options.stride, strict=True)
+        node.cover_all = any(
+            (a.fine + 2 * a.pad - a.span) // stride + 1 != a.coarse for a, stride in pairs
+        )
+    return (convolution.run(found.which, geometry, inputs[0].dtype, *inputs),)
 
 
-def _has_work(geometry: Geometry) -> bool:
-    return all(0 not in geometry.shape(role) for role in Role)
+def _backward(node: Node, *arrays: Array) -> Arrays:
+    found, geometry = _decode(node, node.inputs)
+    return gradients.of_arrays(found.which, geometry, node.inputs, arrays)
 
 
-def _backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
-    operands = node.get_retained_inputs()[:2]
-    try:
-        which, geometry = _pass_of(node, node.inputs, (*operands, *grad_outputs))
-    except ArgumentError as reason:
-        return decline(node, reason)
-    dtypes = [each.dtype for each in node.inputs]
-    return gradients(which, geometry, operands, dtypes, grad_outputs[0], indexes)
-
-
-def _pass_of(node: Any, inputs: Sequence[Any], data: Sequence[Any]) -> tuple[Pass, Geometry]:
-    """Raises for what stays with Chainer. That includes bad arguments, so its errors stay too."""
-    if node._is_chainerx_fallback_mode or intel64.should_use_ideep(">=auto"):
-        raise ArgumentError("it runs on ChainerX or iDeep")
-    if (
-        getattr(node, "cudnn_fast", False)
-        or any(node._input_layouts or ())
-        or not plain_arrays(data)
+def _with_nodes(rule: Rule, node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
+    """Unlike the other layers, it has nodes of its own for a second derivative."""
+    if type(found := quick.backward(rule, node, indexes, grad_outputs)) is not str:
+        return found
+    if found is not quick.NEEDS_NODES or not plain_arrays(
+        (*node.get_retained_inputs(), *grad_outputs)
     ):
-        raise ArgumentError("it asks for another layout than channels-first NumPy or CuPy arrays")
-    if _computes_for_itself(node.__class__):
-        raise ArgumentError("its class overrides a method that computes")
-    for name, each in zip(INPUT_NAMES, inputs, strict=False):
-        check_dtype(name, each.dtype)
-    layer = cast(Layer, layer_of(node))
-    return layer.which, layer.geometry(inputs)
+        return found
+    try:
+        require(not (fault := rule.guard()), str(fault))
+        operation = rules.decoded(rule, node, ())
+        own, geometry = _decode(operation, operation.inputs)
+        require(
+            grad_outputs[0].shape == geometry.shape(own.which.result), "its inputs have changed"
+        )
+    except Declined as reason:
+        return str(reason)
+    return gradients.of_variables(own.which, geometry, node, indexes, grad_outputs[0])
 
 
-@functools.lru_cache(maxsize=256)
-def _computes_for_itself(kind: type) -> bool:
-    """Whether it is a subclass with its own version of a method that we would pass over."""
-    own = [each for each in kind.__mro__ if each not in (*STOCK_2D, *STOCK_ND)]
-    return any(name.startswith("_forward") for each in own for name in vars(each))
+def _row(kind: type, options: str, also: Sequence[type]) -> Row:
+    # A back end's refusal is the user's to see.
+    row = layer(kind, _forward, _backward, options, also=also, declines=(Declined,))
+    assert row.rules and row.rules.backward
+    row.wrappers["backward"] = wrapper(kind, row.rules.backward, _with_nodes)
+    return row
 
 
-def _noted(node: Any, which: Pass, geometry: Geometry, inputs: Sequence[Array]) -> dict[str, Any]:
-    """What a forward pass sets. Exporters read it, and so does Chainer after ``unpatch``."""
-    noted: dict[str, Any] = {"_input_indexes_to_retain": (0, 1)}
-    if which is Pass.DECONVOLUTION:
-        twin, (x, W) = copy.copy(node), inputs[:2]
-        if isinstance(node, STOCK_2D):
-            noted["outh"], noted["outw"] = twin.outh, twin.outw = geometry.fine_size
-            twin._set_cover_all(x.shape, W.shape)
-        else:
-            noted["outs"] = twin.outs = geometry.fine_size
-            twin._set_cover_all(x, W)
-        noted["cover_all"] = twin.cover_all
-    return noted
-
-
+_planar = functools.partial(_row, also=(*STOCK_2D, Convolution2DGradW))
+_general = functools.partial(_row, also=(*STOCK_ND, ConvolutionNDGradW))
 ROWS = [
-    *(Row(kind, FORWARD, _forward, _plan_forward) for kind in STOCK_2D),
-    *(Row(kind, ANYWHERE, _forward, _plan_forward) for kind in STOCK_ND),
-    *(Row(kind, BACKWARD, _backward, _plan_backward) for kind in (*STOCK_2D, *STOCK_ND)),
+    _planar(STOCK_2D[0], "sy sx ph pw dy dx groups cover_all cudnn_fast"),
+    _planar(STOCK_2D[1], "sy sx ph pw dy dx groups outh outw"),
+    _general(STOCK_ND[0], "ndim stride pad dilate groups cover_all"),
+    _general(STOCK_ND[1], "ndim stride pad dilate groups outs"),
 ]

@@ -3,28 +3,22 @@
 After a product, the threads of NumPy's BLAS spin for tens of milliseconds, against ours.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import chainer
 import numpy as np
-from chainer.functions.connection.linear import LinearFunction
+from chainer.functions.connection.linear import LinearFunction, LinearGradData, LinearGradWeight
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.devices import device_of
+from chainer_deconv.graph import gradients
+from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.cpu.gemm import FEW_PIXELS
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
-from chainer_deconv.patching.table import (
-    ANYWHERE,
-    Row,
-    backward_row,
-    declining,
-    require,
-    require_floats,
-    require_size,
-    unplanned,
-)
+from chainer_deconv.patching.conditions import by_library, require, require_floats, require_size
+from chainer_deconv.patching.table import layer
+
+_LEAST_SIDE = 64  # of W. Shorter sums do not repay their last step, across a vector's lanes.
+_OUT_OF_CACHE = 32  # small sizes. BLAS packs a smaller W for next to nothing.
 
 
 def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
@@ -34,29 +28,26 @@ def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
     require(fits and all(each.shape == W.shape[:1] for each in b), "its arrays do not fit")
     # BLAS packs W, which a small batch does not repay. NumPy has no BLAS for float16.
     if np.float16 in (x.dtype, W.dtype):
-        require_size(W, 4, len(x) * W.size)
+        require_size(W, size=len(x) * W.size)
     else:
-        require(1 < len(x) <= FEW_PIXELS and min(W.shape) >= 64, "NumPy's BLAS is as fast")
-        require_size(W, 32)
+        require(1 < len(x) <= FEW_PIXELS and min(W.shape) >= _LEAST_SIDE, "NumPy's BLAS is as fast")
+        require_size(W, _OUT_OF_CACHE)
     return Geometry(len(x), 1, len(W), W.shape[1], ())
 
 
-@declining
-def _forward(node: Any, inputs: Sequence[Array]) -> tuple[Array]:
+def _forward(node: Node, *inputs: Array) -> Arrays:
     require(chainer.config.schedule_func is None, "a static graph records it in its own way")
-    y = convolution.run(Pass.CONVOLUTION, _geometry(*inputs), inputs[0].dtype, *inputs)
     node._config_use_ideep = chainer.config.use_ideep
-    node.retain_inputs((0, 1))
-    return (y,)
+    node.retain((0, 1))
+    return (convolution.run(Pass.CONVOLUTION, _geometry(*inputs), inputs[0].dtype, *inputs),)
 
 
-def _backward(node: Any, x: Array, W: Array, gy: Array) -> list[Array]:
-    geometry, wanted = _geometry(x, W), [each.requires_grad for each in node.inputs]
-    return [
-        wanted[0] and convolution.run(Pass.DECONVOLUTION, geometry, x.dtype, gy, W),
-        wanted[1] and convolution.run(Pass.FILTER_GRADIENT, geometry, W.dtype, gy, x),
-        any(wanted[2:]) and gy.sum(0, sum_dtype(gy.dtype)).astype(gy.dtype, copy=False),
-    ]
+def _backward(node: Node, x: Array, W: Array, gy: Array) -> Arrays:
+    geometry, wide = _geometry(x, W), sum_dtype(gy.dtype)
+    found = [*gradients.of_arrays(Pass.CONVOLUTION, geometry, node.inputs[:2], (x, W, gy))]
+    for b in node.inputs[2:]:  # Its rows are too short for our sums.
+        found.append(b.is_wanted and by_library(lambda gy: gy.sum(0, wide), b.shape, gy.dtype, gy))
+    return found
 
 
-ROWS = [Row(LinearFunction, ANYWHERE, _forward), backward_row(LinearFunction, unplanned(_backward))]
+ROWS = [layer(LinearFunction, _forward, _backward, also=[LinearGradData, LinearGradWeight])]

@@ -1,7 +1,6 @@
 """Softmax and the losses of maps."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import chainer
@@ -13,38 +12,32 @@ from chainer.functions.loss.mean_squared_error import MeanSquaredError
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.devices import device_of
+from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import channel_sum, pointwise, softmax
-from chainer_deconv.patching.table import (
-    ANYWHERE,
-    FORWARD,
-    backward_row,
-    by_gradient_node,
-    direct_row,
+from chainer_deconv.patching.conditions import (
+    SUMMED_ROW,
     require,
     require_floats,
     require_long,
     require_rows,
     require_size,
-    unplanned,
 )
-
-Arrays = Sequence[Array]
+from chainer_deconv.patching.table import layer
 
 
 def _as_map(x: Array, axis: Any = 1) -> Array:
     """As (samples, classes, pixels)."""
-    require_size(x, 2)
+    require_size(x)
     require_floats(x)
     require(isinstance(axis, int) and -x.ndim <= axis < x.ndim, "its axis is unusual")
     pixels = math.prod(x.shape[axis % x.ndim + 1 :])
-    require_long(x, pixels, 2)
+    require_long(x, pixels, SUMMED_ROW)
     return x.reshape(-1, x.shape[axis], pixels)
 
 
-def _softmax(node: Any, inputs: Arrays) -> Arrays:
-    (x,) = inputs
+def _softmax(node: Node, x: Array) -> Arrays:
     y = softmax.softmax(_as_map(x, node.axis))
-    node.retain_outputs((0,))
+    node.retain(outputs=(0,))
     return (y.reshape(x.shape),)
 
 
@@ -67,16 +60,16 @@ def _total(terms: Array) -> Array:
     return channel_sum.run(terms.reshape(1, 1, -1), np.dtype("f8")).reshape(())
 
 
-def _cross_entropy(node: Any, inputs: Arrays) -> Arrays:
-    x, t = inputs
+def _cross_entropy(node: Node, x: Array, t: Array) -> Arrays:
     require(device_of(x).is_host or not chainer.is_debug(), "debug mode checks the labels")
     scores, (labels, weights, ignored) = _as_map(x), _labels(node, x, t)
     y, losses = softmax.cross_entropy(scores, labels, weights, ignored)
-    node.retain_inputs((0, 1))
+    node.retain((0, 1))
     if node.cache_score:
         node.y = y.reshape(x.shape)
     if node.reduce != "mean":
-        return (losses.reshape(t.shape).astype(x.dtype, copy=False),)
+        losses = losses if losses.dtype == x.dtype else pointwise.run("copy", losses, dtype=x.dtype)
+        return (losses.reshape(t.shape),)
     # As in Chainer, the factor is no Python number, which keeps it out of float16.
     total = _total(losses)
     if node.normalize:
@@ -86,20 +79,24 @@ def _cross_entropy(node: Any, inputs: Arrays) -> Arrays:
     return (pointwise.run("multiply", total, node._coeff, dtype=x.dtype),)
 
 
-def _cross_entropy_gradient(node: Any, inputs: Arrays) -> Arrays:
-    x, t, gloss = inputs
+def _cross_entropy_gradient(node: Node, x: Array, t: Array, gloss: Array) -> Arrays:
     scores, (labels, weights, ignored) = _as_map(x), _labels(node, x, t)
     y = softmax.softmax(scores) if node.y is None else _as_map(node.y)
-    if node.coeff is None:
+    share, wide = (
+        getattr(node, "coeff" if node.kind is _CrossEntropyGradient else "_coeff"),
+        sum_dtype(x.dtype),
+    )
+    if share is None:
         factors = gloss.reshape(labels.shape)
+    elif np.isscalar(share):
+        factors = pointwise.run("multiply_scalar", gloss, scalar=float(share), dtype=wide)
     else:
-        share = device_of(x).xp.asarray(node.coeff)
-        factors = pointwise.run("multiply", gloss, share, dtype=sum_dtype(x.dtype))
+        factors = pointwise.run("multiply", gloss, share, dtype=wide)
     return (softmax.cross_entropy_gradient(y, labels, weights, ignored, factors).reshape(x.shape),)
 
 
 def _require_pair(first: Array, second: Array) -> None:
-    require_size(first, 1 if first.itemsize == 2 else 8)
+    require_size(first)
     require_floats(first, second)
     require_rows(first, second)
     require((first.shape, first.dtype) == (second.shape, second.dtype), "its arrays differ")
@@ -111,31 +108,30 @@ def _mean(formula: str, *arrays: Array) -> Array:
     return pointwise.run("multiply_scalar", _total(terms), scalar=1 / terms.size, dtype=dtype)
 
 
-def _both_ways(node: Any, gradient: Array) -> Arrays:
+def _both_ways(node: Node, gradient: Array) -> Arrays:
     """Targets seldom need one."""
-    return gradient, pointwise.run("negate", gradient) if node.inputs[1].requires_grad else None
+    return gradient, pointwise.run("negate", gradient) if node.inputs[1].is_wanted else None
 
 
-def _absolute_error(node: Any, inputs: Arrays) -> Arrays:
+def _absolute_error(node: Node, *inputs: Array) -> Arrays:
     _require_pair(*inputs)
     node.diff = pointwise.run("subtract", *inputs)
     return (_mean("absolute", node.diff),)
 
 
-def _absolute_error_backward(node: Any, gy: Array) -> Arrays:
+def _absolute_error_backward(node: Node, gy: Array) -> Arrays:
     _require_pair(node.diff, node.diff)
     gradient = pointwise.run("absolute_gradient", gy, node.diff, scalar=1 / node.diff.size)
     return _both_ways(node, gradient)
 
 
-def _squared_error(node: Any, inputs: Arrays) -> Arrays:
+def _squared_error(node: Node, *inputs: Array) -> Arrays:
     _require_pair(*inputs)
-    loss = _mean("squared_error", *inputs)
-    node.retain_inputs((0, 1))
-    return (loss,)
+    node.retain((0, 1))
+    return (_mean("squared_error", *inputs),)
 
 
-def _squared_error_backward(node: Any, first: Array, second: Array, gy: Array) -> Arrays:
+def _squared_error_backward(node: Node, first: Array, second: Array, gy: Array) -> Arrays:
     _require_pair(first, second)
     gradient = pointwise.run("squared_error_gradient", gy, first, second, scalar=2 / first.size)
     return _both_ways(node, gradient)
@@ -144,13 +140,23 @@ def _squared_error_backward(node: Any, first: Array, second: Array, gy: Array) -
 _CrossEntropyGradient = softmax_cross_entropy._SoftmaxCrossEntropyGrad_NoDoubleBackprop
 
 ROWS = [
-    direct_row(Softmax, ANYWHERE, _softmax),
-    backward_row(Softmax, unplanned(_softmax_backward)),
-    direct_row(softmax_cross_entropy.SoftmaxCrossEntropy, FORWARD, _cross_entropy),
-    by_gradient_node(softmax_cross_entropy.SoftmaxCrossEntropy),
-    direct_row(_CrossEntropyGradient, ANYWHERE, _cross_entropy_gradient),
-    direct_row(MeanAbsoluteError, FORWARD, _absolute_error),
-    backward_row(MeanAbsoluteError, unplanned(_absolute_error_backward)),
-    direct_row(MeanSquaredError, ANYWHERE, _squared_error),
-    backward_row(MeanSquaredError, unplanned(_squared_error_backward)),
+    layer(Softmax, _softmax, _softmax_backward, "axis"),
+    layer(
+        softmax_cross_entropy.SoftmaxCrossEntropy,
+        _cross_entropy,
+        lambda node, *arrays: (*_cross_entropy_gradient(node, *arrays), None),
+        "normalize cache_score ignore_label reduce",
+        held="class_weight",
+        saved="class_weight y _coeff",
+        by_nodes=True,
+    ),
+    layer(
+        _CrossEntropyGradient,
+        _cross_entropy_gradient,
+        None,
+        "ignore_label",
+        held="class_weight y coeff",
+    ),
+    layer(MeanAbsoluteError, _absolute_error, _absolute_error_backward, saved="diff"),
+    layer(MeanSquaredError, _squared_error, _squared_error_backward),
 ]

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,30 +12,27 @@ from chainer.functions.normalization.batch_normalization import (
     GeneralBatchNormalizationImpl,
     _impl_selector,
 )
-from chainer.functions.normalization.group_normalization import GroupNormalization
+from chainer.functions.normalization.group_normalization import (
+    GroupNormalization,
+    _ScaleShiftGrad,
+    _XHatGrad,
+)
 from chainer.functions.normalization.layer_normalization import LayerNormalization
 
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.runners import Runner
+from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import copying, normalization, pointwise
-from chainer_deconv.patching.table import (
-    ANYWHERE,
-    Row,
-    backward_row,
-    declining,
-    direct_row,
-    forward_row,
-    numbers,
+from chainer_deconv.patching.conditions import (
+    NORMALIZED_ROW,
+    by_library,
     require,
     require_floats,
     require_long,
     require_size,
-    unplanned,
 )
-
-Arrays = Sequence[Array]
+from chainer_deconv.patching.table import layer
 
 
 class Axes(NamedTuple):
@@ -81,153 +77,138 @@ def _flat(of_channels: Arrays) -> Arrays:
     return of_channels if of_channels[0].ndim == 1 else [each.reshape(-1) for each in of_channels]
 
 
-def _batch(node: Any, inputs: Arrays) -> Runner:
+def _batch(node: Node, x: Array, gamma: Array, beta: Array) -> Arrays:
     require(node._impl_selector is _impl_selector, "it gathers its statistics in its own way")
-    require(not any(node._input_layouts), "its layout is not channels-first")
-    (x, gamma, beta), has_averages = inputs, node.running_mean is not None
-    averages = (node.running_mean, node.running_var) if has_averages else ()
+    averages = () if node.running_mean is None else (node.running_mean, node.running_var)
     axes = _checked_axes(x, node.axis, gamma, beta, *averages)
-    absent = () if has_averages else (None, None)
     require(x.size > gamma.size, "Chainer warns of a batch of one element")
-    scalars, dtype = numbers(node.eps, node.decay), np.promote_types(x.dtype, gamma.dtype)
-    normalize, impl = (
-        normalization.normalizer(x, axes.as_map, gamma, dtype),
-        GeneralBatchNormalizationImpl(),
-    )
-
-    def forward(node: Any, inputs: Arrays) -> Arrays:
-        averages = (node.running_mean, node.running_var) if has_averages else ()
-        y, *found = normalize((inputs[0], *_flat((*inputs[1:], *averages)), *absent), scalars)
-        node.mean, node.var, node.inv_std = _like(inputs[1], found)
-        node.axis, node.key_axis, node.expander, _ = axes
-        node._impl, node._input_indexes_to_retain = impl, (0, 1)
-        node._output_layouts = (None,)
-        return (y,)
-
-    return forward
+    inputs, dtype = (x, *_flat((gamma, beta, *averages))), np.promote_types(x.dtype, gamma.dtype)
+    y, *found = normalization.normalize(inputs, axes.as_map, dtype, node.eps, node.decay)
+    node.mean, node.var, node.inv_std = _like(gamma, found)
+    node.axis, node.key_axis, node.expander, _ = axes
+    node._impl, node._output_layouts = _IMPLEMENTATION, (None,)
+    node.retain((0, 1))
+    return (y,)
 
 
-def _gradients(node: Any, axis: Any, x: Array, gamma: Array, gy: Array, groups: int = 0) -> Runner:
+def _gradients(node: Node, axis: Any, x: Array, gamma: Array, gy: Array, groups: int = 0) -> Arrays:
     axes = _checked_axes(x, axis, gamma, *(() if groups else (node.mean, node.inv_std)))
     require(gy.shape == x.shape, "its gradient does not fit x")
-    differentiate = normalization.differentiator(x, axes.as_map, gamma, groups)
-
-    def backward(node: Any, arrays: Arrays) -> Arrays:
-        x, gamma, gy = arrays
-        gx, *sums = differentiate(
-            (x, copying.readable(gy), *_flat((gamma, node.mean, node.inv_std))), ()
-        )
-        return gx, *_like(gamma, sums)
-
-    return backward
+    inputs = x, copying.readable(gy), *_flat((gamma, node.mean, node.inv_std))
+    gx, *sums = normalization.gradients(inputs, axes.as_map, groups)
+    return gx, *_like(gamma, sums)
 
 
-def _batch_gradients(node: Any, arrays: Arrays) -> Runner:
+def _batch_backward(node: Node, *arrays: Array) -> Arrays:
     require(type(node._impl) is GeneralBatchNormalizationImpl, "it sums in its own way")
     return _gradients(node, node.axis, *arrays)
 
 
-def _batch_gradient_node(node: Any, inputs: Arrays) -> Arrays:
+def _batch_gradient(node: Node, *inputs: Array) -> Arrays:
     """In a gradient penalty's graph."""
-    require(not any(node._input_layouts), "its layout is not channels-first")
-    gradients: Arrays = _batch_gradients(node, inputs)(node, inputs)
-    node.retain_inputs((0, 1, 2))
-    node.retain_outputs((0, 1))
+    node.retain((0, 1, 2), (0, 1))
     node._output_layouts = (None,) * 3
-    return gradients
+    return _batch_backward(node, *inputs)
 
 
-def _fixed(node: Any, inputs: Arrays) -> Runner:
-    require_size(inputs[0], 1 / 4)
-    axes = _checked_axes(inputs[0], node.axis, *inputs[1:])
-    normalize, eps = (
-        normalization.fixed_normalizer(inputs[0], axes.as_map, inputs[1]),
-        numbers(node.eps),
-    )
-
-    def forward(node: Any, inputs: Arrays) -> Arrays:
-        (y,) = normalize((inputs[0], *_flat(inputs[1:])), eps)
-        node.retain_inputs((0, 1, 3, 4))
-        node.axis, node.key_axis, node.expander, _ = axes
-        return (y,)
-
-    return forward
+def _fixed(node: Node, x: Array, *others: Array) -> Arrays:
+    axes = _checked_axes(x, node.axis, *others)
+    node.retain((0, 1, 3, 4))
+    node.axis, node.key_axis, node.expander, _ = axes
+    return (normalization.normalize_by((x, *_flat(others)), axes.as_map, node.eps),)
 
 
-def _fixed_backward(node: Any, x: Array, *others: Array) -> Arrays:
-    require_size(x, 1 / 64)
+def _fixed_backward(node: Node, x: Array, *others: Array) -> Arrays:
     axes, (gamma, mean, variance) = _checked_axes(x, node.axis, *others[:3]), _flat(others[:3])
     require(others[3].shape == x.shape, "its gradient does not fit x")
-    inv_std = (inv_var := 1 / (variance + numbers(node.eps)[0])) ** 0.5
-    differentiate = normalization.differentiator(x, axes.as_map, gamma, is_fixed=True)
-    gx, ggamma, gbeta = differentiate((x, others[3], gamma, mean, inv_std), ())
-    flat = ggamma, gbeta, -gamma * inv_std * gbeta, -0.5 * inv_var * gamma * ggamma
-    return gx, *_like(others[0], flat)
+    inv_std = pointwise.run("inverse_deviation", variance, scalar=node.eps)
+    inputs = x, others[3], gamma, mean, inv_std
+    gx, ggamma, gbeta = normalization.gradients(inputs, axes.as_map, is_fixed=True)
+    found = [ggamma, gbeta]
+    if any(each.is_wanted for each in node.inputs[3:]):
+        given = gamma.shape, gamma.dtype, gamma, inv_std
+        found.append(by_library(lambda gamma, s, g: -gamma * s * g, *given, gbeta))
+        found.append(by_library(lambda gamma, s, g: -0.5 * s * s * gamma * g, *given, ggamma))
+    return gx, *_like(others[0], found), None, None
 
 
-def _group_axis(node: Any, x: Array) -> Shape:
+def _group_axis(node: Node, x: Array) -> Shape:
     fits = x.ndim > 1 and node.groups > 0 and x.shape[1] % node.groups == 0
     require(fits, "its groups do not fit x")
     return 0, *range(2, x.ndim)
 
 
-def _group(node: Any, inputs: Arrays) -> Runner:
-    x, gamma, beta = inputs
+def _group(node: Node, x: Array, gamma: Array, beta: Array) -> Arrays:
     axes = _checked_axes(x, _group_axis(node, x), gamma, beta)
-    dtype, scalars = np.promote_types(x.dtype, gamma.dtype), numbers(node.eps, 0)
-    normalize = normalization.normalizer(x, axes.as_map, gamma, dtype, node.groups)
-
-    def forward(node: Any, inputs: Arrays) -> Arrays:
-        y, node.mean, _, node.inv_std = normalize((*inputs, None, None), scalars)
-        node.retain_inputs((0, 1))
-        return (y,)
-
-    return forward
+    given = axes.as_map, np.promote_types(x.dtype, gamma.dtype), node.eps
+    y, node.mean, _, node.inv_std = normalization.normalize(
+        (x, gamma, beta), *given, groups=node.groups
+    )
+    node.retain((0, 1))
+    return (y,)
 
 
-def _group_gradients(node: Any, arrays: Arrays) -> Runner:
-    x, gamma, gy = arrays
+def _group_backward(node: Node, x: Array, gamma: Array, gy: Array) -> Arrays:
     return _gradients(node, _group_axis(node, x), x, gamma, gy, node.groups)
 
 
-def _standardize(node: Any, x: Array, *others: Array) -> list[Array]:
+def _standardize(node: Node, x: Array, *others: Array) -> list[Array]:
     """Layer normalisation is that of one group, but its gamma and beta vary along the pixels."""
     require_size(x)
     require_floats(x, *others)
     require(x.ndim == 2, "it is not a matrix")
-    require_long(x, x.shape[1], 4)
-    one = device_of(x).xp.ones(1, dtype := sum_dtype(x.dtype))
-    normalize = normalization.normalizer(x, (len(x), 1, x.shape[1]), one, dtype, 1)
-    return [*normalize((x, one, one * 0, None, None), numbers(node.eps, 0)), one]
+    require_long(x, x.shape[1], NORMALIZED_ROW)
+    one, zero = (device_of(x).empty((1,), sum_dtype(x.dtype)) for _ in range(2))
+    copying.fill(one, 1.0), copying.fill(zero, 0.0)  # type: ignore[func-returns-value]
+    return [
+        *normalization.normalize(
+            (x, one, zero), (len(x), 1, x.shape[1]), one.dtype, node.eps, groups=1
+        ),
+        one,
+    ]
 
 
-@declining
-def _layer(node: Any, inputs: Arrays) -> Arrays:
-    x, gamma, beta = inputs
+def _layer(node: Node, x: Array, gamma: Array, beta: Array) -> Arrays:
     require(gamma.shape == beta.shape == x.shape[1:], "a parameter does not fit x")
-    y = pointwise.run("multiply_add", _standardize(node, *inputs)[0], gamma, beta)
-    node.retain_inputs((0, 1))
-    return (y,)
+    node.retain((0, 1))
+    return (pointwise.run("multiply_add", _standardize(node, x, gamma, beta)[0], gamma, beta),)
 
 
-def _layer_backward(node: Any, x: Array, gamma: Array, gy: Array) -> Arrays:
+def _layer_backward(node: Node, x: Array, gamma: Array, gy: Array) -> Arrays:
     require(gamma.shape == x.shape[1:], "a parameter does not fit x")
     standard, mean, _, inv_std, one = _standardize(node, x, gamma, gy)
-    scaled = pointwise.run("multiply", gy, gamma)
-    differentiate = normalization.differentiator(x, (len(x), 1, x.shape[1]), one, 1)
-    gx = differentiate((x, scaled, one, mean, inv_std), ())[0]
-    terms = pointwise.run("multiply", gy, standard, dtype=one.dtype), gy
-    return gx, *(each.sum(0, one.dtype).astype(gamma.dtype, copy=False) for each in terms)
+    scaled, wide = pointwise.run("multiply", gy, gamma), one.dtype
+    gx = normalization.gradients((x, scaled, one, mean, inv_std), (len(x), 1, x.shape[1]), 1)[0]
+    terms = pointwise.run("multiply", gy, standard, dtype=wide), gy
+    return gx, *(
+        by_library(lambda a: a.sum(0, wide), gamma.shape, gamma.dtype, each) for each in terms
+    )
 
+
+_IMPLEMENTATION, _ALSO = GeneralBatchNormalizationImpl(), [GeneralBatchNormalizationImpl]
+_OPTIONS, _SAVED = "axis _impl_selector _impl", "mean inv_std"
 
 ROWS = [
-    forward_row(BatchNormalization, ANYWHERE, _batch),
-    backward_row(BatchNormalization, _batch_gradients),
-    direct_row(BatchNormalizationGrad, ANYWHERE, _batch_gradient_node),
-    forward_row(FixedBatchNormalization, ANYWHERE, _fixed),
-    backward_row(FixedBatchNormalization, unplanned(_fixed_backward)),
-    forward_row(GroupNormalization, ANYWHERE, _group),
-    backward_row(GroupNormalization, _group_gradients),
-    Row(LayerNormalization, ANYWHERE, _layer),
-    backward_row(LayerNormalization, unplanned(_layer_backward)),
+    layer(
+        BatchNormalization,
+        _batch,
+        _batch_backward,
+        _OPTIONS,
+        "eps decay",
+        "running_mean running_var",
+        saved=_SAVED,
+        also=_ALSO,
+    ),
+    layer(BatchNormalizationGrad, _batch_gradient, None, _OPTIONS, held=_SAVED, also=_ALSO),
+    layer(FixedBatchNormalization, _fixed, _fixed_backward, "axis", "eps"),
+    layer(
+        GroupNormalization,
+        _group,
+        _group_backward,
+        "groups",
+        "eps",
+        saved=_SAVED,
+        also=[_ScaleShiftGrad, _XHatGrad],
+    ),
+    layer(LayerNormalization, _layer, _layer_backward, numbers="eps"),
 ]

@@ -19,23 +19,14 @@ from chainer_deconv.core.arguments import per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
-from chainer_deconv.graph.runners import Runner
+from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.resampling.taps import Interpolation, Line, Windows
-from chainer_deconv.patching.table import (
-    ANYWHERE,
-    FORWARD,
-    by_gradient_node,
-    direct_row,
-    forward_row,
-    require,
-    require_floats,
-    require_long,
-    require_size,
-)
+from chainer_deconv.patching.conditions import ANY_ROW, require, require_floats, require_long
+from chainer_deconv.patching.table import layer
 
-Arrays = Sequence[Array]
 _WHOLE = int, np.integer
+_MOST_TAPS = 1 << 24  # A kernel counts them in float32.
 
 
 def _steps(node: Any) -> tuple[tuple[int, int, int], ...]:
@@ -65,7 +56,7 @@ def _lines(
         for size, (k, s, p) in zip(fine, steps, strict=True)
     )
     require(min(line.outsize for line in lines) > 0, "its kernel is larger than the array")
-    require(math.prod(step[0] for step in steps) < 1 << 24, "its kernel is huge")
+    require(math.prod(step[0] for step in steps) < _MOST_TAPS, "its kernel is huge")
     return lines
 
 
@@ -81,141 +72,143 @@ def _unpooling_windows(node: Any, x: Array, given: Sequence[Any] | None) -> tupl
     return lines
 
 
-def _input(inputs: Arrays) -> Array:
-    require_floats(*inputs)
-    return inputs[0]
-
-
-def _indices(node: Any, x: Array) -> Array:
+def _indices(node: Node, x: Array) -> Array:
     indices = node.indexes
     fits = type(indices) is type(x) and device_of(indices) is device_of(x)
     require(fits and indices.dtype.kind == "i", "its indices are not integers on its device")
     return indices
 
 
-def _max_pooling(node: Any, inputs: Arrays) -> Arrays:
-    x = _input(inputs)
+def _fine(node: Node) -> Shape:
+    """The size of a pooling's input, in its backward pass or in its gradient's node."""
+    require(hasattr(node, "inputs") or node._in_shape, "its forward pass ran on cuDNN")
+    return tuple(node.inputs[0].shape if hasattr(node, "inputs") else node._in_shape)[2:]
+
+
+def _max_pooling(node: Node, x: Array) -> Arrays:
+    require_floats(x)
     y, node.indexes = resampling.maxima(x, _windows(node, x.shape[2:], "number"))
     node._in_shape, node._in_dtype = x.shape, x.dtype
     return (y,)
 
 
-def _max_pooling_gradient(node: Any, inputs: Arrays) -> Arrays:
-    lines = _windows(node.func, node.func._in_shape[2:], "one")
-    gy = _input(inputs)
-    return (resampling.at_taps(gy, _indices(node.func, gy), lines, transposed=True),)
+def _max_pooling_gradient(node: Node, *arrays: Array) -> Arrays:
+    require_floats(gy := arrays[-1])
+    lines = _windows(node, _fine(node), "one")
+    return (resampling.at_taps(gy, _indices(node, gy), lines, transposed=True),)
 
 
-def _sums(x: Array, lines: tuple[Line, ...], transposed: bool = False, **noted: Any) -> Runner:
-    """It also sets the `noted` attributes of the node."""
-    call = resampling.prepare_sums(x, lines, transposed)
-
-    def forward(node: Any, inputs: Arrays) -> Arrays:
-        outputs = call([copying.readable(inputs[0])], ())
-        vars(node).update(noted)
-        return outputs
-
-    return forward
+def _sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> Arrays:
+    require_floats(x)
+    fits = x.shape[2:] == tuple(line.outsize if transposed else line.size for line in lines)
+    require(fits, "its array has changed since the forward pass")
+    return (resampling.sums(copying.readable(x), lines, transposed),)
 
 
-def _mean(node: Any) -> str:
+def _mean(node: Node) -> str:
     return "inner mean" if getattr(node, "pad_value", 0) is None else "mean"
 
 
-def _average_pooling(node: Any, inputs: Arrays) -> Runner:
-    x = _input(inputs)
+def _average_pooling(node: Node, x: Array) -> Arrays:
     require(_mean(node) == "mean" or device_of(x).is_host, "it leaves out the padding")
-    lines, noted = (
-        _windows(node, x.shape[2:], _mean(node)),
-        {"_in_shape": x.shape, "_in_dtype": x.dtype},
-    )
-    if isinstance(node, AveragePoolingND):  # Chainer's backward pass needs this.
-        is_inner = node.pad_value is None
-        noted["width"] = node._get_pooling_width(np, x.shape[2:], x.dtype) if is_inner else None
-    return _sums(x, lines, False, **noted)
+    lines = _windows(node, x.shape[2:], _mean(node))
+    node._in_shape, node._in_dtype = x.shape, x.dtype
+    if hasattr(node, "pad_value"):  # Chainer's backward pass needs this.
+        width = functools.partial(
+            AveragePoolingND._get_pooling_width, node, np, x.shape[2:], x.dtype
+        )
+        node.width = width() if node.pad_value is None else None
+    return _sums(x, lines)
 
 
-def _average_pooling_gradient(node: Any, inputs: Arrays) -> Runner:
-    pooling = getattr(node, "func", node)
-    gy = _input(inputs)
-    lines = _windows(pooling, pooling._in_shape[2:], _mean(pooling))
-    return _sums(gy, lines, transposed=True)
+def _average_pooling_gradient(node: Node, *arrays: Array) -> Arrays:
+    return _sums(arrays[-1], _windows(node, _fine(node), _mean(node)), transposed=True)
 
 
-def _require_tiles(node: Any, x: Array) -> None:
-    require_size(x, 1 / 16)
-    # Where it can, Chainer takes a short cut that treats a pad differently.
-    require(node.ph == node.pw == 0, "it is padded")
+def _require_unpadded(node: Node) -> None:
+    """Where it can, Chainer's 2-D unpooling takes a short cut that treats a pad differently."""
+    require(not hasattr(node, "ph") or node.ph == node.pw == 0, "it is padded")
 
 
-def _unpooling_2d(node: Any, inputs: Arrays) -> Runner:
-    _require_tiles(node, x := _input(inputs))
-    lines = _unpooling_windows(node, x, (node.outh, node.outw))
-    return _sums(x, lines, True, outh=lines[0].size, outw=lines[1].size)
+def _unpooling(node: Node, x: Array) -> Arrays:
+    _require_unpadded(node)
+    if hasattr(node, "outs"):
+        lines = _unpooling_windows(node, x, node.outs)
+        node.outs, node._input_indexes_to_retain = tuple(line.size for line in lines), ()
+    else:
+        lines = _unpooling_windows(node, x, (node.outh, node.outw))
+        node.outh, node.outw = (line.size for line in lines)
+    return _sums(x, lines, transposed=True)
 
 
-def _unpooling_nd(node: Any, inputs: Arrays) -> Runner:
-    x = _input(inputs)
-    lines = _unpooling_windows(node, x, node.outs)
-    return _sums(
-        x, lines, True, outs=tuple(line.size for line in lines), _input_indexes_to_retain=()
-    )
-
-
-def _unpooling_gradient(node: Any, inputs: Arrays) -> Runner:
-    gy = _input(inputs)
-    if isinstance(node, Unpooling2DGrad):
-        _require_tiles(node, gy)
+def _unpooling_gradient(node: Node, gy: Array) -> Arrays:
+    _require_unpadded(node)
     return _sums(gy, _windows(node, gy.shape[2:], "one"))
 
 
-def _upsampling(node: Any, inputs: Arrays) -> Arrays:
-    x = _input(inputs)
-    require_long(x, x.shape[-1], 1 / 4)
+def _upsampling(node: Node, x: Array) -> Arrays:
+    require_floats(x)
+    require_long(x, x.shape[-1], ANY_ROW)
     lines = _unpooling_windows(node, x, (node.outh, node.outw))
     y = resampling.at_taps(x, _indices(node, x), lines, transposed=True)
     node._in_dtype, (node.outh, node.outw) = x.dtype, y.shape[2:]
     return (y,)
 
 
-def _upsampling_gradient(node: Any, inputs: Arrays) -> Arrays:
-    gy = _input(inputs)
-    require_long(gy, gy.shape[-1], 3 / 8)
+def _upsampling_gradient(node: Node, gy: Array) -> Arrays:
+    require_floats(gy)
+    require_long(gy, gy.shape[-1] - 1, ANY_ROW)
     return (resampling.at_taps(gy, _indices(node, gy), _windows(node, gy.shape[2:], "one")),)
 
 
-def _interpolations(node: Any, shape: Shape) -> tuple[Interpolation, ...]:
+def _interpolations(node: Node, shape: Shape) -> tuple[Interpolation, ...]:
     require(len(shape) == 4, "its array is not an image")
     outsize = per_axis("output_shape", (node.out_H, node.out_W), 2, least=1)
     options = node.mode == "nearest", bool(node.align_corners)
     return tuple(Interpolation(*pair, *options) for pair in zip(shape[2:], outsize, strict=True))
 
 
-def _resize(node: Any, inputs: Arrays) -> Runner:
-    x = _input(inputs)
+def _resize(node: Node, x: Array) -> Arrays:
     return _sums(x, _interpolations(node, x.shape))
 
 
-def _resize_gradient(node: Any, inputs: Arrays) -> Runner:
-    lines = _interpolations(node, node.input_shape)
-    return _sums(_input(inputs), lines, transposed=True)
+def _resize_gradient(node: Node, gy: Array) -> Arrays:
+    shape = node.inputs[0].shape if hasattr(node, "inputs") else node.input_shape
+    return _sums(gy, _interpolations(node, shape), transposed=True)
 
+
+_2D, _ND = "kh kw sy sx ph pw cover_all", "ndim ksize stride pad cover_all"
+_OUTSIZE, _RESIZE = f"{_2D} outh outw", "out_H out_W mode align_corners"
+_layer = functools.partial(layer, by_nodes=True)
 
 ROWS = [
-    direct_row(MaxPoolingND, FORWARD, _max_pooling),
-    direct_row(MaxPoolingNDGrad, FORWARD, _max_pooling_gradient),
-    forward_row(AveragePooling2D, FORWARD, _average_pooling),
-    forward_row(AveragePooling2DGrad, ANYWHERE, _average_pooling_gradient),
-    forward_row(AveragePoolingND, FORWARD, _average_pooling),
-    forward_row(AveragePoolingNDGrad, ANYWHERE, _average_pooling_gradient),
-    forward_row(Unpooling2D, ANYWHERE, _unpooling_2d),
-    forward_row(Unpooling2DGrad, ANYWHERE, _unpooling_gradient),
-    forward_row(UnpoolingND, ANYWHERE, _unpooling_nd),
-    forward_row(UnpoolingNDGrad, ANYWHERE, _unpooling_gradient),
-    direct_row(Upsampling2D, FORWARD, _upsampling),
-    direct_row(Upsampling2DGrad, FORWARD, _upsampling_gradient),
-    forward_row(ResizeImages, ANYWHERE, _resize),
-    forward_row(ResizeImagesGrad, ANYWHERE, _resize_gradient),
-    *map(by_gradient_node, (MaxPoolingND, AveragePooling2D, AveragePoolingND, Upsampling2D)),
-    *map(by_gradient_node, (Unpooling2D, UnpoolingND, ResizeImages)),
+    _layer(MaxPoolingND, _max_pooling, _max_pooling_gradient, _ND, saved="indexes"),
+    layer(
+        MaxPoolingNDGrad,
+        _max_pooling_gradient,
+        None,
+        f"{_ND} _in_shape",
+        held="indexes",
+        source="func",
+    ),
+    _layer(AveragePooling2D, _average_pooling, _average_pooling_gradient, _2D),
+    layer(AveragePooling2DGrad, _average_pooling_gradient, None, f"{_2D} _in_shape"),
+    _layer(AveragePoolingND, _average_pooling, _average_pooling_gradient, f"{_ND} pad_value"),
+    layer(
+        AveragePoolingNDGrad,
+        _average_pooling_gradient,
+        None,
+        f"{_ND} pad_value _in_shape",
+        source="func",
+    ),
+    _layer(Unpooling2D, _unpooling, _unpooling_gradient, _OUTSIZE),
+    layer(Unpooling2DGrad, _unpooling_gradient, None, _OUTSIZE),
+    _layer(UnpoolingND, _unpooling, _unpooling_gradient, f"{_ND} outs"),
+    layer(UnpoolingNDGrad, _unpooling_gradient, None, _ND),
+    _layer(
+        Upsampling2D, _upsampling, _upsampling_gradient, _OUTSIZE, held="indexes", saved="indexes"
+    ),
+    layer(Upsampling2DGrad, _upsampling_gradient, None, _2D, held="indexes"),
+    _layer(ResizeImages, _resize, _resize_gradient, _RESIZE),
+    layer(ResizeImagesGrad, _resize_gradient, None, f"{_RESIZE} input_shape"),
 ]

@@ -3,160 +3,116 @@
 The nodes keep their classes and attributes, so whatever looks at a graph sees no change.
 """
 
+import dataclasses
+import functools
+import inspect
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from chainer.backends import intel64
+from chainer_deconv.core.errors import DECLINES, Declined, log
+from chainer_deconv.core.replacing import Wrapper
+from chainer_deconv.graph import quick
+from chainer_deconv.graph.compiled import steps
+from chainer_deconv.graph.guards import Guard
+from chainer_deconv.graph.rules import Arrays, Rule, Rules
 
-from chainer_deconv.core.dtypes import Array
-from chainer_deconv.core.errors import DECLINES, Declined
-from chainer_deconv.devices import CPU, device_of
-from chainer_deconv.devices.cuda import tapes
-from chainer_deconv.graph.gradients import Variables
-from chainer_deconv.graph.quick import arrays_if_no_graph, result_of
-from chainer_deconv.graph.runners import Planner, Runner
+Compute = Callable[..., Arrays]
 
-FORWARD = "forward_cpu", "forward_gpu"
-ON_CPU, ANYWHERE, BACKWARD = ("forward_cpu",), ("forward",), ("backward",)
-TOO_SMALL = "it is so small that Chainer is as fast"
-
-_FLOATS = {np.dtype(letter) for letter in "efd"}
-
-log = logging.getLogger("chainer_deconv")
-
-Replacement = Callable[..., Any]
+NO_KERNEL = "it has no kernel here"
 
 
 class Row(NamedTuple):
-    kind: Any  # a class or a module
-    methods: tuple[str, ...]
-    # It takes the method's arguments. NotImplemented passes the call on to Chainer's method.
-    replacement: Replacement
-    # For the quick paths, which then pass over the replacement. It may give None, to run that.
-    planner: Callable[[Any, Sequence[Array]], Runner | None] | None = None
+    owner: Any  # a class or a module
+    wrappers: dict[str, Wrapper]  # by the name of what each replaces
+    rules: Rules | None = None  # for the graph's quick steps, which pass over the wrappers
 
 
-def decline(node: Any, reason: object) -> Any:
-    tapes.note_other_work()
+def layer(
+    kind: type,
+    forward: Compute | None,
+    backward: Compute | None = None,
+    options: str = "",
+    numbers: str = "",
+    held: str = "",
+    *,
+    saved: str = "",
+    source: str | None = None,
+    also: Sequence[type] = (),
+    by_nodes: bool = False,
+    declines: tuple[type[Exception], ...] = DECLINES,
+) -> Row:
+    """The row of a class of node. The strings list its attributes, as a `Rule` has them.
+
+    Args:
+        saved: The arrays that the forward pass leaves on the node, for the backward pass.
+        also: The classes that we pass over, besides its own and those of its gradients.
+        by_nodes: Its ``backward`` only applies nodes that are quick already, and is not replaced.
+    """
+    classes = [each for _, each in inspect.getmembers(inspect.getmodule(kind), inspect.isclass)]
+    guard = Guard(kind, *[each for each in classes if _is_gradient_of(kind, each)], *also)
+    names = [tuple(each.split()) for each in (options, numbers, held)]
+    rule = Rule(forward or leave_to_chainer, guard, *names, source, declines)  # type: ignore[call-arg, arg-type]
+    later = backward and dataclasses.replace(rule, compute=backward, held=tuple(saved.split()))
+    is_split = not any("forward" in vars(each) for each in kind.__mro__[:-2])
+    methods = ["forward_cpu", "forward_gpu"] if is_split else ["forward"]
+    wrappers = dict.fromkeys(methods if forward else [], wrapper(kind, rule, _forward))
+    if later and not by_nodes:
+        wrappers["backward"] = wrapper(kind, later, quick.backward)
+    return Row(kind, wrappers, Rules(rule, later or None))
+
+
+def decline(owner: Any, reason: object) -> None:
     if log.isEnabledFor(logging.INFO):
-        log.info("%s stays with Chainer: %s", type(node).__name__, reason)
-    return NotImplemented
+        log.info("%s stays with Chainer: %s", type(owner).__name__, reason)
 
 
-def declining(compute: Replacement) -> Replacement:
-    def replacement(node: Any, *arguments: Any) -> Any:
+def declining(compute: Callable[..., Any]) -> Wrapper:
+    """A method that Chainer's own stands behind."""
+
+    def method(stock: Wrapper, owner: Any, /, *arguments: Any, **named: Any) -> Any:
         try:
-            return compute(node, *arguments)
+            if not named:
+                return compute(owner, *arguments)
         except DECLINES as reason:
-            return decline(node, reason)
+            decline(owner, reason)
+        return stock(owner, *arguments, **named)
 
-    return replacement
-
-
-def forward_row(kind: Any, methods: tuple[str, ...], planner: Planner) -> Row:
-    replacement = declining(lambda node, inputs: tuple(planner(node, inputs)(node, inputs)))
-    return Row(kind, methods, replacement, planner)
+    return method
 
 
-def backward_row(kind: Any, planner: Planner) -> Row:
-    """It makes no nodes, so Chainer's composed backward pass runs wherever someone sees them."""
-
-    def backward(node: Any, indexes: Sequence[int], grad_outputs: Variables) -> Any:
-        variables = (*node.get_retained_inputs(), *node.get_retained_outputs(), *grad_outputs)
-        arrays = arrays_if_no_graph(variables)
-        if arrays is None or node._is_chainerx_fallback_mode or any(node._input_layouts or ()):
-            raise Declined("a second derivative, a hook or another layout needs Chainer's nodes")
-        found = planner(node, arrays)(node, arrays)
-        return tuple([result_of(found[index], variables) for index in indexes])
-
-    return Row(kind, BACKWARD, declining(backward), planner)
+def _is_gradient_of(kind: type, other: type) -> bool:
+    stem = kind.__name__.removesuffix("Function")
+    return other.__name__.lstrip("_").startswith((f"{stem}Grad", f"{stem}WithIndexes"))
 
 
-def quick_row(kind: Any, planner: Planner) -> Row:
-    """For a backward pass that needs no kernel, and so gains only on the quick path."""
-    return Row(kind, BACKWARD, lambda *_: NotImplemented, planner)
+def leave_to_chainer(*_: Any) -> Arrays:
+    """Such a rule only saves the type checks."""
+    raise Declined(NO_KERNEL)
 
 
-def by_gradient_node(kind: Any) -> Row:
-    """For a layer whose backward pass only applies a node that we have patched."""
-
-    def backward(node: Any, arrays: Sequence[Array]) -> Sequence[Array]:
-        return [node.backward((0,), (result_of(arrays[-1], ()),))[0].raw_array]
-
-    def plan(node: Any, arrays: Sequence[Array]) -> Runner:
-        require(not any(x.requires_grad for x in node.inputs[1:]), "its labels are a variable")
-        require(node.inputs[0].dtype.kind == "f", "its input has no gradient")
-        return backward
-
-    return quick_row(kind, plan)
+def _forward(rule: Rule, node: Any, inputs: Arrays) -> Any:
+    return steps.compute(rule, node, inputs, None)
 
 
-def direct_row(kind: Any, methods: tuple[str, ...], compute: Runner) -> Row:
-    """For a forward pass that makes its checks at every call, until a tape takes over."""
-    return Row(kind, methods, declining(compute), lambda *_: compute)
+def wrapper(kind: type, rule: Rule, attempt: Callable[..., Any]) -> Wrapper:
+    """`attempt` takes the rule and the method's arguments. It gives a reason if it declines."""
+
+    def method(stock: Wrapper, node: Any, /, *arguments: Any, **named: Any) -> Any:
+        if named or node._is_chainerx_fallback_mode or any(node._input_layouts or ()):
+            found = "it runs on ChainerX, in another layout, or with named arguments"
+        else:
+            found = attempt(
+                rule if type(node) is kind else _inherited(rule, type(node)), node, *arguments
+            )
+        if type(found) is not str:
+            return found
+        decline(node, found)
+        return stock(node, *arguments, **named)
+
+    return method
 
 
-def unplanned(compute: Callable[..., Sequence[Array]]) -> Planner:
-    """For a function of the node and each array, that makes its checks at every call."""
-    return lambda *_: lambda node, arrays: compute(node, *arrays)
-
-
-def shortcut(planner: Replacement, stock: Runner | None, node: Any, arrays: Sequence[Array]) -> Any:
-    """A runner. If the planner declines, it is the method of Chainer's that is given."""
-    try:
-        return planner(node, arrays)
-    except DECLINES as error:
-        reason = str(error)
-        return stock and (lambda node, arrays: (decline(node, reason), stock(node, arrays))[1])
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise Declined(reason)
-
-
-def numbers(*values: Any) -> tuple[float, ...]:
-    """Chainer would also take an array for a hyperparameter."""
-    for value in values:
-        require(isinstance(value, float | int | np.number), "a hyperparameter is not a number")
-    return tuple(map(float, values))
-
-
-def require_size(array: Array, least: float = 1, size: int | None = None) -> None:
-    """For what Chainer does in several steps. `least` counts the CPU's small sizes."""
-    if (array.size if size is None else size) < least * CPU.small_size and device_of(array).is_host:
-        raise Declined(TOO_SMALL)
-
-
-def require_large(array: Array, least: float = 16) -> None:
-    """For what NumPy does in one pass at memory speed. It is slow at float16."""
-    require_size(array, least if array.itemsize > 2 else 1)
-
-
-def require_floats(*arrays: Array) -> None:
-    device = device_of(arrays[0])
-    for array in arrays:
-        if not device.is_plain(array):
-            raise Declined("its arrays are not all plain, aligned and on one device")
-        if array.dtype not in _FLOATS or not array.size:
-            raise Declined("an array is empty, or not float16, float32 or float64")
-    if device.is_host and intel64.should_use_ideep(">=auto"):
-        raise Declined("it runs on iDeep")
-
-
-def require_rows(*arrays: Array) -> None:
-    """NumPy would follow another order of the axes, where vectors would gather."""
-    for array in arrays:
-        if (
-            not array.flags.c_contiguous
-            and (shortest := device_of(array).shortest_row)
-            and (array.shape[-1] < shortest or array.strides[-1] not in (0, array.itemsize))
-        ):
-            raise Declined("an array's last axis is short, or not contiguous")
-
-
-def require_long(array: Array, length: int, rows: float = 1) -> None:
-    """`rows` counts the shortest rows of the array's device."""
-    require(length >= rows * device_of(array).shortest_row, "its rows are short")
+@functools.lru_cache(maxsize=256)
+def _inherited(rule: Rule, subclass: type) -> Rule:
+    return dataclasses.replace(rule, guard=Guard(subclass, *rule.guard.classes))

@@ -1,9 +1,8 @@
 """An optimizer's loop over its parameters, with weight decay, master weights and loss scaling."""
 
-import collections
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,34 +11,33 @@ from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import DECLINES
 from chainer_deconv.devices import CPU, device_of, find_device
+from chainer_deconv.graph.guards import Guard, guard_of
 from chainer_deconv.graph.quick import ARRAYS, gradient_of
+from chainer_deconv.graph.rules import numbers
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
-from chainer_deconv.patching.table import (
-    Row,
-    declining,
-    numbers,
-    require,
-    require_floats,
-)
-from chainer_deconv.patching.update_rules import (
-    LEAST_SIZES,
-    RECIPES,
-    require_columns,
-)
+from chainer_deconv.patching.conditions import require, require_floats
+from chainer_deconv.patching.table import Row, decline, declining
+from chainer_deconv.patching.update_rules import RECIPES, require_columns
 
 _SCALES = type(None), int, float, np.number
-_FEW = 6  # Chainer updates fewer small parameters before a launch for all is prepared.
+_FEW = 4  # Chainer updates fewer small parameters before a launch for all is prepared.
 
+_PARAMETER = Guard(Parameter, names=("update", "cleargrad", "grad", "array", "data"))
+_DECAY = Guard(WeightDecay)
+_LINK = Guard(Link, names=["cleargrads"])
+_UPDATE = Guard(GradientMethod, names=["update"])
+_OPTIMIZER = Guard(GradientMethod, names=["call_hook", "check_nan_in_grads"])
+_METHODS = frozenset(("update", "update_core", "update_core_cpu", "update_core_gpu", "cleargrad"))
 
 _FACTS = "__class__", "_layout", "_loss_scale"
 _HOOKS = "_hookable._pre_update_hooks", "_hookable._post_update_hooks"
-_RULE_FACTS = "__class__", "enabled", "t", "hyperparam.__dict__", "_use_fp32_update", *_HOOKS
+_RULE_FACTS = "__class__", "enabled", "_use_fp32_update", "_state.__class__", *_HOOKS
 _OF_PARAMETER = operator.attrgetter(*_FACTS)
-_WITH_RULE = operator.attrgetter(
-    *_FACTS, "update_rule._state.__class__", *[f"update_rule.{name}" for name in _RULE_FACTS]
-)
+_WITH_RULE = operator.attrgetter(*_FACTS, *[f"update_rule.{name}" for name in _RULE_FACTS])
+_OF_STEP = operator.attrgetter("t", "hyperparam.__dict__")
 
 
 def _arrays(parameters: list[Any]) -> list[Array]:
@@ -51,56 +49,47 @@ def _gradients(parameters: list[Any]) -> list[Array]:
     return [p._grad if p._grad_var is None else p._grad_var._data[0] for p in parameters]
 
 
-def _runs(parameters: list[Any], facts: Iterable[Any]) -> list[list[Any]]:
-    """Of neighbours with equal facts and placements. Usually there is one, and no Python runs."""
+def _in_runs(
+    parameters: list[Any],
+    facts: Callable[[Any], Any],
+    together: Callable[[list[Any]], None],
+    owner: Any,
+) -> Iterator[Any]:
+    """Update neighbours with equal facts together, in order. It yields those that Chainer must."""
     try:
         placement = device_of(parameters[0]._data[0]).placement
-        found = zip(
-            facts,
-            map(placement, _arrays(parameters)),
-            map(placement, _gradients(parameters)),
-            strict=True,
-        )
+        columns = map(placement, _arrays(parameters)), map(placement, _gradients(parameters))
+        found = zip(map(facts, parameters), *columns, strict=True)
         lengths = [len([*run]) for _, run in itertools.groupby(found)]
     except (AttributeError, IndexError, ValueError):  # Some are of another kind.
         lengths = [1] * len(parameters)
-    edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [parameters[first:stop] for first, stop in edges]
+    for first, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0)):
+        parameter = parameters[first]
+        try:
+            array, is_plain = parameter._data[0], type(parameter) is Parameter
+            device = is_plain and parameter._layout is None and find_device(array)
+            is_plain = (
+                device and device.can_update(array) and device.can_update(gradient_of(parameter))
+            )
+            require(
+                is_plain and isinstance(parameter._loss_scale, _SCALES), "a parameter is unusual"
+            )
+            together(parameters[first:stop])
+        except DECLINES as reason:
+            decline(owner or parameter.update_rule, reason)
+            yield from parameters[first:stop]
 
 
-def _grouped(runs: list[list[Any]], key_of: Callable[[Any], Any]) -> dict[Any, list[Any]]:
-    """By key, dtype, loss scale and device. Those that Chainer must handle are under None."""
-    groups: dict[Any, list[Any]] = collections.defaultdict(list)
-    for run in runs:
-        parameter, key = run[0], None
-        array, scale = parameter._data[0], parameter._loss_scale
-        device = type(parameter) is Parameter and parameter._layout is None and find_device(array)
-        is_plain = device and device.can_update(array) and device.can_update(gradient_of(parameter))
-        if is_plain and isinstance(scale, _SCALES) and (own := key_of(parameter)):
-            key = own, array.dtype, scale, device
-        groups[key] += run
-    return groups
-
-
-def _rule_key(parameter: Any) -> Any:
-    """Parameters with equal keys take the same step."""
-    rule = parameter.update_rule
-    if type(rule) not in RECIPES or not rule.enabled:
-        return None
-    if rule._hookable._pre_update_hooks or rule._hookable._post_update_hooks:
-        return None
-    own = vars(rule.hyperparam)
-    hyperparameters = own["_parent"] if len(own) == 1 else rule.hyperparam
-    alpha, is_new = vars(rule).get("initial_alpha"), rule._state is None
-    return type(rule), hyperparameters, int(rule.t), rule._use_fp32_update, alpha, is_new
-
-
-@declining
-def _update_alike(rule: Any, parameters: list[Any]) -> None:
-    """`rule` is the first one's."""
+def _update_alike(parameters: list[Any]) -> None:
     rules, scale = [parameter.update_rule for parameter in parameters], parameters[0]._loss_scale
+    rule = rules[0]
+    require(type(rule) in RECIPES and rule.enabled, "it has no kernel here, or is turned off")
+    require(not any(operator.attrgetter(*_HOOKS)(rule)), "it has hooks")
+    _require_stock([*parameters, *rules], _PARAMETER, guard_of(type(rule)))
     require(len(set(map(id, rules))) == len(rules), "a parameter comes twice")
     device, masters, copies = device_of(first := parameters[0].array), parameters, []
+    gradients = _gradients(parameters)
+    require(scale is None or _are_apart(gradients), "its gradients share memory")
     with device.current():
         if rule._use_fp32_update and first.dtype == np.float16:
             masters = [_master(parameter) for parameter in parameters]
@@ -109,18 +98,55 @@ def _update_alike(rule: Any, parameters: list[Any]) -> None:
     if rule._state is None or {*map(type, rule._state.values())} - {type(first)}:
         for each, master in zip(rules, masters, strict=True):
             each._init_states(master)
-    name, keys, values = RECIPES[type(rule)](_one_step_on(rule), masters[0].dtype)
-    columns = [_arrays(masters), gradients := _gradients(parameters)]
-    columns += [[each._state.get(key) for each in rules] for key in keys]
+    name, keys, hyperparameters = _recipe(rules, masters[0].dtype)
+    columns = [
+        _arrays(masters),
+        gradients,
+        *[[each._state.get(key) for each in rules] for key in keys],
+    ]
     require_columns(columns)
-    hyperparameters, (divisor,) = numbers(*values), numbers(scale or 1)
+    (divisor,) = numbers(scale or 1)
     if scale is not None and not copies:  # As in Chainer, a program can see the divided gradients.
-        update.run("divide", [gradients, gradients], (divisor,))
+        update.run("divide", [gradients, gradients], [(divisor,)] * len(rules))
     update.run(name, columns, hyperparameters, 1 / divisor if copies else 1.0, copies)
     for each in rules:
         each.t += 1
     for parameter, copy in zip(parameters, copies, strict=False):
         parameter._set_array(copy)
+
+
+def _recipe(rules: list[Any], dtype: Any) -> tuple[str, tuple[str, ...], list[tuple[float, ...]]]:
+    """Each rule may have its own hyperparameters, but neighbours seldom differ."""
+    kernels, hyperparameters = set(), []
+    alphas = [vars(each).get("initial_alpha") for each in rules]
+    steps = zip(map(_OF_STEP, rules), alphas, strict=True)
+    for _, alike in itertools.groupby(steps):
+        rule = rules[len(hyperparameters)]
+        rule.t += 1
+        try:
+            name, keys, values = RECIPES[type(rule)](rule, dtype)
+        finally:
+            rule.t -= 1
+        kernels.add((name, keys))
+        hyperparameters += [numbers(*values)] * len([*alike])
+    require(len(kernels) == 1, "its parameters follow different variants of it")
+    return name, keys, hyperparameters
+
+
+def _are_apart(arrays: list[Array]) -> bool:
+    """Chainer divides each gradient as its turn comes, so one that is shared is divided twice."""
+    if not all(each.flags.c_contiguous for each in arrays):
+        return not any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2)))
+    spans = sorted(
+        (a.ctypes.data if type(a) is np.ndarray else a.data.ptr, a.nbytes) for a in arrays
+    )
+    return all(start + size <= later for (start, size), (later, _) in itertools.pairwise(spans))
+
+
+def _require_stock(owners: Iterable[Any], *guards: Guard) -> None:
+    for guard in guards:
+        require(not (fault := guard()), str(fault))
+    require(all(map(_METHODS.isdisjoint, map(vars, owners))), "the program has replaced a method")
 
 
 def _master(parameter: Any) -> Any:
@@ -129,25 +155,11 @@ def _master(parameter: Any) -> Any:
     return rule._fp32_param
 
 
-def _one_step_on(rule: Any) -> Any:
-    ahead = object.__new__(type(rule))
-    vars(ahead).update(vars(rule), t=rule.t + 1)
-    return ahead
-
-
-def _is_small(parameter: Any) -> bool:
-    least = LEAST_SIZES.get(type(parameter.update_rule), 0) * CPU.small_size
-    return CPU.is_plain(array := parameter._data[0]) and array.size < least
-
-
 def _update_all(parameters: list[Any]) -> None:
-    are_few = len(parameters) < _FEW and all(map(_is_small, parameters))
-    alphas = [getattr(parameter.update_rule, "initial_alpha", None) for parameter in parameters]
-    runs = _runs(parameters, zip(map(_WITH_RULE, parameters), alphas, strict=True))
-    for key, group in ({None: parameters} if are_few else _grouped(runs, _rule_key)).items():
-        if key is None or _update_alike(group[0].update_rule, group) is NotImplemented:
-            for parameter in group:
-                parameter.update()
+    if len(parameters) >= _FEW or not all(map(update_rules.is_small, parameters)):
+        parameters = _in_runs(parameters, _WITH_RULE, _update_alike, None)  # type: ignore[assignment]
+    for parameter in parameters:
+        parameter.update()
 
 
 def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
@@ -156,20 +168,30 @@ def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
     loss.backward(loss_scale=scale)
 
 
-def _fill_gaps(optimizer: Any, parameters: list[Any]) -> None:
+def _fill_gaps(optimizer: Any, parameters: list[Any]) -> list[Any]:
     """Give each a gradient. Chainer's method would walk the whole model to find none missing."""
-    if type(None) in map(type, _gradients(parameters)):
+    name = "reallocate_cleared_grads"
+    is_replaced = name in vars(optimizer) or guard_of(type(optimizer), name)()
+    if is_replaced or type(None) in map(type, _gradients(parameters)):
         optimizer.reallocate_cleared_grads()
+    return parameters
 
 
-def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: Any) -> None:
-    """``GradientMethod.update``, with parameters that take the same step in one launch."""
+def _optimize(
+    stock: Any, optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: Any
+) -> None:
+    """``GradientMethod.update``, with neighbours that take the same step in one launch."""
+    if fault := _UPDATE():
+        decline(optimizer, fault)
+        return stock(optimizer, lossfun, *arguments, **named)  # type: ignore[no-any-return]
     if lossfun is not None:
         backpropagate(optimizer, lossfun(*arguments, **named), optimizer._loss_scale)
-    _fill_gaps(optimizer, parameters := list(optimizer.target.params()))
+    parameters = _fill_gaps(optimizer, list(optimizer.target.params()))
     optimizer.check_nan_in_grads()
     optimizer.call_hooks("pre")
     optimizer.t += 1
+    if optimizer._hookable._pre_update_hooks:  # They may change the model.
+        parameters = list(optimizer.target.params())
     if optimizer.is_safe_to_update():
         _update_all(parameters)
     _fill_gaps(optimizer, parameters)
@@ -177,39 +199,43 @@ def _optimize(optimizer: Any, /, lossfun: Any = None, *arguments: Any, **named: 
     optimizer.update_loss_scale()
 
 
-@declining
-def _decay_alike(hook: Any, parameters: list[Any]) -> None:
-    require_columns(columns := [_gradients(parameters), _arrays(parameters)])
-    rate, scale = numbers(hook.rate, parameters[0]._loss_scale or 1)
-    update.run("sgd", columns, (-rate * scale,))
+def _call_hook(stock: Any, optimizer: Any, hook: Any) -> None:
+    def decay(parameters: list[Any]) -> None:
+        require_columns(columns := [_gradients(parameters), _arrays(parameters)])
+        rate, scale = numbers(hook.rate, parameters[0]._loss_scale or 1)
+        update.run("sgd", columns, [(-rate * scale,)] * len(parameters))
 
-
-def _call_hook(optimizer: Any, hook: Any) -> Any:
-    if type(hook) is not WeightDecay:
-        return NotImplemented
-    _fill_gaps(optimizer, parameters := list(optimizer.target.params()))
-    runs = _runs(parameters, map(_OF_PARAMETER, parameters))
-    for key, group in _grouped(runs, lambda _: True).items():
-        if key is None or _decay_alike(hook, group) is NotImplemented:
-            for parameter in group:
-                hook(parameter.update_rule, parameter)
-    return None
+    if type(hook) is not WeightDecay or _DECAY() or _OPTIMIZER():
+        return stock(optimizer, hook)  # type: ignore[no-any-return]
+    for parameter in _in_runs(
+        _fill_gaps(optimizer, list(optimizer.target.params())), _OF_PARAMETER, decay, hook
+    ):
+        hook(parameter.update_rule, parameter)
 
 
 def _clear_gradients(link: Any) -> None:
+    _require_stock((), _PARAMETER, _LINK)
     for parameter in link.params():
-        if type(parameter) is Parameter and type(parameter._data[0]) in ARRAYS:
+        if (
+            type(parameter) is Parameter
+            and type(parameter._data[0]) in ARRAYS
+            and "cleargrad" not in vars(parameter)
+        ):
             parameter._grad = parameter._grad_var = None
             parameter._grad_valid = True
         else:
             parameter.cleargrad()
 
 
-@declining
-def _check_gradients(optimizer: Any) -> Any:
+def _check_gradients(stock: Any, optimizer: Any) -> None:
+    if optimizer._loss_scaling_is_dynamic:
+        return declining(_sum_gradients)(stock, optimizer)  # type: ignore[no-any-return]
+    stock(optimizer)
+
+
+def _sum_gradients(optimizer: Any) -> None:
     """For dynamic loss scaling. If a sum is finite, so is every term. A GPU is waited for once."""
-    if not optimizer._loss_scaling_is_dynamic:
-        return NotImplemented
+    _require_stock((), _OPTIMIZER)
     totals = []
     for parameter in optimizer.target.params():
         require_floats(gradient := parameter.grad)
@@ -224,13 +250,11 @@ def _check_gradients(optimizer: Any) -> Any:
             found = device.to_host(device.xp.concatenate(totals))
         require(np.isfinite(found).all(), "a gradient is not finite")
     optimizer._loss_scaling_isnan = False
-    return None
 
 
 ROWS = [
     *update_rules.ROWS,
-    Row(Link, ("cleargrads",), _clear_gradients),
-    Row(GradientMethod, ("update",), _optimize),
-    Row(GradientMethod, ("call_hook",), _call_hook),
-    Row(Optimizer, ("check_nan_in_grads",), _check_gradients),
+    Row(Link, {"cleargrads": declining(_clear_gradients)}),
+    Row(GradientMethod, {"update": _optimize, "call_hook": _call_hook}),
+    Row(Optimizer, {"check_nan_in_grads": _check_gradients}),
 ]

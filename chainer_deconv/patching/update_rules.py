@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from chainer.optimizers.adam import AdamRule
 from chainer.optimizers.momentum_sgd import MomentumSGDRule
 from chainer.optimizers.rmsprop import RMSpropRule
@@ -14,16 +15,17 @@ from chainer.optimizers.sgd import SGDRule
 from chainer_deconv.core.dtypes import Dtype, sum_dtype
 from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.engine.operator import Arrays
+from chainer_deconv.graph.guards import guard_of
+from chainer_deconv.graph.rules import numbers
 from chainer_deconv.operators import update
-from chainer_deconv.patching.table import (
+from chainer_deconv.patching.conditions import (
+    ONE_PASS,
+    SEVERAL_PASSES,
     TOO_SMALL,
-    Row,
-    decline,
-    declining,
-    numbers,
     require,
     require_floats,
 )
+from chainer_deconv.patching.table import Row, decline, declining
 
 Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
 
@@ -69,8 +71,16 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
     RMSpropRule: _rmsprop,
     AdamRule: _adam,
 }
-# In small sizes. The fewer passes Chainer makes, the larger an array must be for our kernel to win.
-LEAST_SIZES = {SGDRule: 8, MomentumSGDRule: 8, RMSpropRule: 0.5, AdamRule: 0.5}
+_LEAST = {SGDRule: ONE_PASS, MomentumSGDRule: ONE_PASS}
+
+
+def is_small(parameter: Any) -> bool:
+    array = parameter._data[0]
+    return CPU.is_plain(array) and array.size < _least_size(type(parameter.update_rule), array)
+
+
+def _least_size(kind: type, array: Any) -> float:
+    return _LEAST.get(kind, SEVERAL_PASSES) * CPU.small_size * (array.itemsize > 2)
 
 
 def require_columns(columns: Sequence[Arrays]) -> None:
@@ -92,17 +102,22 @@ def require_columns(columns: Sequence[Arrays]) -> None:
 def _update_core(kind: type) -> Row:
     """For a rule that has hooks, or is called by itself."""
 
-    def update_core_cpu(rule: Any, parameter: Any) -> Any:
-        if (gradient := parameter.grad) is None:
-            return None
-        if gradient.itemsize > 2 and gradient.size < LEAST_SIZES[kind] * CPU.small_size:
-            return decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
-        name, keys, values = RECIPES[kind](rule, parameter.dtype)
-        columns = [[each] for each in (parameter.array, gradient, *map(rule.state.get, keys))]
-        require_columns(columns)
-        return update.run(name, columns, numbers(*values))
+    @declining
+    def large(rule: Any, parameter: Any) -> None:
+        require(not (fault := guard_of(type(rule))()), str(fault))
+        if (gradient := parameter.grad) is not None:
+            name, keys, values = RECIPES[kind](rule, parameter.dtype)
+            columns = [[each] for each in (parameter.array, gradient, *map(rule.state.get, keys))]
+            require_columns(columns)
+            update.run(name, columns, [numbers(*values)])
 
-    return Row(kind, ("update_core_cpu",), declining(update_core_cpu))
+    def update_core_cpu(stock: Any, rule: Any, param: Any) -> Any:
+        if type(array := param._data[0]) is np.ndarray and array.size >= _least_size(kind, array):
+            return large(stock, rule, param)
+        decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
+        return stock(rule, param)
+
+    return Row(kind, {"update_core_cpu": update_core_cpu})
 
 
 ROWS = [*map(_update_core, RECIPES)]

@@ -1,10 +1,15 @@
 """A captured step does what the step would do, or says why it cannot."""
 
+import collections
 import contextlib
+import functools
 import gc
 import inspect
 import io
+import itertools
+import random
 import re
+import types
 import weakref
 
 import chainer
@@ -22,7 +27,8 @@ gpu = pytest.mark.gpu
 
 
 @pytest.fixture
-def xp(kernels):
+def xp(kernels, monkeypatch):
+    monkeypatch.setattr(capturing, "CHECK_AFTER", np.inf)
     with chainer_deconv.patch(), chainer.using_config("cudnn_deterministic", True):
         yield devices.gpu(0).xp
 
@@ -107,7 +113,7 @@ def test_training_with_a_schedule_and_a_snapshot(xp, make, steps):
         assert steps < 100 or np.mean(losses[-5:]) < np.mean(losses[:5])
         return state(optimizer), losses
 
-    assert both_ways(program) == 6
+    assert both_ways(program) == 8
 
 
 @gpu
@@ -125,7 +131,7 @@ def test_master_weights_and_loss_scaling(xp, scale):
                     step(optimizer.target, x * (np.inf if overflows else 1), t)
         return state(optimizer), optimizer._loss_scale
 
-    assert both_ways(program) == 3
+    assert both_ways(program) == 4
 
 
 @gpu
@@ -145,7 +151,7 @@ def test_two_optimizers_and_gradients_that_add_up(xp):
                 second.target.mix.W.grad = second.target.mix.W.grad * 0.5
         return state(first, second)
 
-    assert both_ways(program) == 9
+    assert both_ways(program) == 12
 
 
 CHANGES = {
@@ -170,7 +176,7 @@ def test_a_changed_model_is_captured_anew(xp, change):
             found.append(step(batch(xp, i)[0]))
         return [each.array.get() for each in found], state(optimizer)
 
-    assert both_ways(program) == 6
+    assert both_ways(program) == 8
 
 
 @gpu
@@ -183,7 +189,7 @@ def test_training_and_evaluation_in_turn(xp):
                 found.append(step(*batch(xp, i)))
         return [float(each.array) for each in found]
 
-    assert both_ways(program) == 6
+    assert both_ways(program) == 8
 
 
 @gpu
@@ -213,7 +219,7 @@ def test_arguments_that_are_no_arrays(xp, monkeypatch):
     model, step = start(xp).target, captured(lambda function, x: function(x))
     for i in range(5):
         step(model.scores, batch(xp, i)[0])
-    assert Segmenter.runs == 3
+    assert Segmenter.runs == 4
     monkeypatch.setattr(capturing, "MOST_KEYS", 3)
     with pytest.warns(RuntimeWarning, match="keep changing"):
         for i in range(5):
@@ -233,7 +239,7 @@ def test_in_a_trainer(xp, tmp_path):
         trainer.run()
         return [entry["main/loss"] for entry in log.log], state(optimizer)
 
-    assert both_ways(program) == 3
+    assert both_ways(program) == 4
 
 
 @gpu
@@ -300,3 +306,145 @@ def test_it_keeps_few_graphs_and_owns_what_they_use(xp, monkeypatch):
     chainer_deconv.engine.selection.select.cache_clear(), gc.collect()
     spoilers = [xp.full(size, -1, "i") for size in range(1, 40)]
     assert step(xp.full((1, 1, 2, 24), 3, "f")).array.tolist() == [[[[3] * 12]]] and spoilers
+
+
+SCALE = 1.0
+GENERATORS = {
+    "generator": lambda: functools.partial(np.random.default_rng(0).beta, 2, 2),
+    "state": lambda: np.random.RandomState(0).rand,
+    "python": lambda: random.Random(0).random,
+    "counter": lambda: itertools.count().__next__,
+}
+
+
+def results(step, xp, between=lambda i: None, count=10):
+    return [(between(i), float(step(xp.ones(1))[0]))[1] for i in range(count)]
+
+
+@gpu
+@pytest.mark.filterwarnings("ignore:Adam.lr")
+@pytest.mark.parametrize("name", ["t", "lr"])
+def test_what_an_update_changes_is_read_anew(xp, name):
+    def program(wrap):
+        optimizer = start(xp)
+        step = wrap(
+            lambda x: optimizer.update(optimizer.target, *given) or x * getattr(optimizer, name)
+        )
+        return results(step, xp, count=20)
+
+    given = batch(xp, 0)
+    with pytest.warns(RuntimeWarning, match=r"Adam\.t changes"):
+        both_ways(program)
+
+
+@gpu
+@pytest.mark.parametrize(
+    "use", [lambda x, n: x * n, lambda x, n: (chainer.Variable(x) + n).array, lambda x, n: [n]]
+)
+@pytest.mark.parametrize("name", GENERATORS)
+def test_numbers_from_the_host_are_never_replayed(xp, name, use):
+    def program(wrap):
+        draw = GENERATORS[name]()
+        return results(wrap(lambda x: use(x, draw())), xp, count=20)
+
+    with pytest.warns(
+        RuntimeWarning, match=r"generator draw changes|at \S+test_captured.py:\d+ differs"
+    ):
+        both_ways(program)
+
+
+@gpu
+@pytest.mark.parametrize("is_cleared", [True, False])
+def test_an_arguments_gradient(xp, is_cleared):
+    def program(wrap):
+        @wrap
+        def step(x):
+            Segmenter.runs += 1
+            if is_cleared:
+                x.cleargrad()
+            F.mean_squared_error(x, xp.zeros(1)).backward()
+
+        x, Segmenter.runs = chainer.Variable(xp.ones(1)), 0
+        return [step(x) or x.grad.item() for _ in range(9)]
+
+    assert both_ways(program) == 5
+
+
+@gpu
+@pytest.mark.parametrize("place", ["global", "class", "array"])
+def test_changes_in_the_surroundings(xp, monkeypatch, place):
+    class Scaler(chainer.Link):
+        factor = 1.0
+
+        def forward(self, x):
+            Segmenter.runs += 1
+            return sum(x * SCALE * self.factor * float(each) for each in self.table)
+
+    def program(wrap):
+        link, Segmenter.runs = Scaler(), 0
+        link.table = np.ones(1)
+
+        def change(i):
+            value = 1.0 + (i >= 6)
+            {
+                "global": lambda: monkeypatch.setitem(globals(), "SCALE", value),
+                "class": lambda: setattr(Scaler, "factor", value),
+                "array": lambda: link.table.fill(value),
+            }[place]()
+
+        return results(wrap(link), xp, change, 12)
+
+    assert both_ways(program) == 8
+
+
+@gpu
+def test_a_change_that_nothing_watches_is_found_by_the_next_check(xp, monkeypatch):
+    hidden, now = collections.deque([1.0]), [0.0]
+    monkeypatch.setattr(capturing, "CHECK_AFTER", 60)
+    monkeypatch.setattr(capturing, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    step = captured(lambda x: now.__setitem__(0, now[0] + 1) or x * hidden[0])
+    results(step, xp)
+    hidden[0], now[0] = 2.0, now[0] + 60
+    with pytest.warns(RuntimeWarning, match=r"mul at \S+test_captured.py:\d+ has changed"):
+        assert results(step, xp) == [2] * 10
+
+
+@gpu
+def test_work_on_another_stream(xp):
+    def program(wrap):
+        other, total = xp.cuda.Stream(), xp.zeros(1)
+
+        def step(x):
+            with other:
+                total.__iadd__(1)
+            other.synchronize()
+            return x * total
+
+        return results(wrap(step), xp)
+
+    with pytest.warns(RuntimeWarning, match=r"test_captured.py:\d+ works on another stream"):
+        both_ways(program)
+
+
+@gpu
+def test_a_stream_that_the_caller_uses(xp):
+    step, stream = captured(lambda x: F.relu(x * 2).array), xp.cuda.Stream()
+    stream.use()
+    try:
+        assert [step(xp.full(1, float(i))).item() for i in range(8)] == [*range(0, 16, 2)]
+        assert xp.cuda.get_current_stream() is stream
+    finally:
+        xp.cuda.Stream.null.use()
+
+
+@gpu
+def test_many_products_reuse_their_memory(xp):
+    W = xp.asarray(np.eye(64))
+    step = captured(
+        lambda x: functools.reduce(lambda h, _: F.relu(h.dot(W) + 1).array, range(30), x)
+    )
+    for i in range(6):
+        x = xp.full((64, 64), float(i))
+        assert step(x).max().item() == i + 30
+    (entry,) = inspect.getclosurevars(step).nonlocals["steps"].entries.values()
+    assert entry.step.replays == 2 and sum(map(len, entry.step.recording._blocks)) <= 5 * x.nbytes

@@ -63,3 +63,14 @@ for module, names in own.ALIASES.items():
     print(all(hasattr(importlib.import_module(module), name) for name in names))
 """
     assert set(attempt(*COMMAND, "run", "-c", code).stdout.split()) == {"True"}
+
+
+def test_a_float_in_the_place_of_wscale_gets_a_notice(tmp_path):
+    lines = (
+        "import chainer.links as L",
+        "L.Convolution2D(3, 4, 3, 1, 1, True)",
+        "L.Deconvolution2D(3, 4, 3, 1, 1, 0.5)",
+    )
+    (tmp_path / "old.py").write_text("\n".join(lines))
+    notices = attempt(*COMMAND, "run", "old.py", cwd=tmp_path).stderr
+    assert notices.count("was wscale") == 1 and "old.py:3" in notices

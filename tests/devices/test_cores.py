@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from chainer_deconv.devices.cpu import cores
+from chainer_deconv.devices.cpu import cgroups, cores
 
 
 @pytest.fixture
@@ -32,9 +32,9 @@ def host(monkeypatch, tmp_path):
             monkeypatch.setitem(sys.modules, "mpi4py.MPI", sys)
         return cores.allowed_cores()
 
-    monkeypatch.setattr(cores, "ROOT", tmp_path)
-    for name in "_local_ranks", "_launcher", "quota":
-        monkeypatch.setattr(cores, name, getattr(cores, name).__wrapped__)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
+    for module, name in (cores, "_local_ranks"), (cores, "_launcher"), (cgroups, "cpu_quota"):
+        monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
     return describe
 
 
@@ -69,6 +69,11 @@ def test_share_of_a_rank(host, facts, expected):
             {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "50000"},
             4,
         ),
+        (
+            "4:cpuacct,cpu:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "3", "cpu,cpuacct/cpu.cfs_period_us": "1"},
+            3,
+        ),
         ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
     ],
 )
@@ -80,3 +85,11 @@ def test_quota_of_a_cgroup(host, groups, limits, expected):
 def test_ranks_share_a_quota(host):
     files = {"proc/self/cgroup": "0::/", "sys/fs/cgroup/cpu.max": "400000 100000"}
     assert host(files=files, MPI_LOCALNRANKS="2") == 2
+
+
+@pytest.mark.parametrize(
+    ("groups", "name"), [("0::/", "memory.max"), ("5:memory:/", "memory/memory.limit_in_bytes")]
+)
+def test_memory_of_a_cgroup(host, groups, name):
+    host(files={"proc/self/cgroup": groups, f"sys/fs/cgroup/{name}": "4096"})
+    assert cgroups.memory_limit() == 4096

@@ -1,9 +1,17 @@
 """The memory of large results is used again, but never while an array or a view needs it."""
 
-import numpy as np
+import itertools
+import sys
+import time
 
+import numpy as np
+import pytest
+from programs import python
+
+import chainer_deconv
 from chainer_deconv import ops
 from chainer_deconv.devices import CPU
+from chainer_deconv.devices.cpu import memory
 from chainer_deconv.devices.cpu.memory import Pool
 
 MIB = 1 << 20
@@ -46,3 +54,50 @@ def test_results_come_from_it_and_stay_apart():
     results = [ops.deconvolution(x, W * factor)[0, 0, ::2] for factor in range(4)]
     assert [result.max() for result in results] == [0, 1, 2, 3]
     assert CPU.pool.held >= before + 4 * x.nbytes
+
+
+def test_idle_blocks_go_back_after_a_pause_and_at_unpatch(monkeypatch):
+    monkeypatch.setattr(memory, "PATIENCE", 0.01)
+    take(pool := Pool(limit=64 * MIB), MIB)
+    deadline = time.monotonic() + 30
+    while pool.held and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not pool.held
+    take(CPU.pool, MIB)
+    chainer_deconv.unpatch()
+    assert CPU.pool.held == CPU.pool.used
+
+
+def test_under_a_cap_it_keeps_nothing():
+    code = """
+        import resource, numpy as np
+        from chainer_deconv import ops
+        x, W = np.ones((1, 1, 1000, 1000), "f"), np.ones((1, 100, 1, 1), "f")
+        ops.deconvolution(x, W[:, :4])
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (700 << 20), -1))
+        ops.deconvolution(x, W)
+        print(np.empty(500 << 20, "u1").size >> 20)
+    """
+    assert python(code) == "500"
+
+
+@pytest.mark.parametrize("count", range(1, 12))
+def test_an_interruption_leaves_it_usable(count):
+    pool, calls = Pool(limit=64 * MIB), itertools.count(1)
+
+    def interrupt(frame, event, _):  # Python looks for signals as a call returns.
+        if (
+            event == "c_return"
+            and frame.f_code.co_filename == memory.__file__
+            and next(calls) == count
+        ):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        try:
+            take(pool, MIB), take(pool, MIB)
+        finally:
+            sys.setprofile(None)
+    assert not take(pool, MIB).flags.owndata

@@ -7,6 +7,7 @@ from reference import assert_close
 
 import chainer_deconv
 from chainer_deconv.devices.cpu import native
+from chainer_deconv.engine import plans
 from chainer_deconv.graph.gradients import BiasGradient
 from chainer_deconv.operators import channel_sum
 
@@ -40,6 +41,7 @@ def test_bitwise_the_same_for_any_thread_count(monkeypatch):
     x, found = np.random.default_rng(0).standard_normal((3, 2, 200_000)), set()
     for threads in 1, 2, 7:
         monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
+        plans.forget()
         with chainer_deconv.using_backend("native"):
             found.add(channel_sum.run(x, x.dtype).tobytes())
     assert len(found) == 1

@@ -9,14 +9,12 @@ from chainer_deconv.operators import normalization
 pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 
 
-def normalize(x, gamma, beta, eps, dtype, groups=0, averages=(None, None), decay=0.0):
-    call = normalization.normalizer(x, x.shape, gamma, dtype, groups)
-    return call((x, gamma, beta, *averages), (eps, decay))
+def normalize(x, gamma, beta, eps, dtype, groups=0, averages=(), decay=0.0):
+    return normalization.normalize((x, gamma, beta, *averages), x.shape, dtype, eps, decay, groups)
 
 
 def gradients(x, gy, gamma, mean, inv_std, groups=0, is_fixed=False):
-    call = normalization.differentiator(x, x.shape, gamma, groups, is_fixed)
-    return call((x, gy, gamma, mean, inv_std), ())
+    return normalization.gradients((x, gy, gamma, mean, inv_std), x.shape, groups, is_fixed)
 
 
 def mean_of_units(array, groups):
@@ -62,9 +60,7 @@ def test_fixed_statistics(backend, level, dtype):
     gamma, beta, mean, inv_std = numbers = random.uniform(0.5, 2, (4, 5, 1)).astype(wide)
     standard, (variance,) = (x - mean) * inv_std, backend.send(inv_std[:, 0] ** -2 - 0.1)
     maps, flat = backend.send_views(x, gy), backend.send(*numbers[..., 0])
-    y = normalization.fixed_normalizer(maps[0], x.shape, flat[0])(
-        (maps[0], *flat[:3], variance), (0.1,)
-    )[0]
+    y = normalization.normalize_by((maps[0], *flat[:3], variance), x.shape, 0.1)
     found = gradients(*maps, flat[0], *flat[2:], is_fixed=True)
     wanted = gy * gamma * inv_std, (gy * standard).sum((0, 2)), gy.astype(float).sum((0, 2))
     for pair in (y, standard * gamma + beta), *zip(found, wanted, strict=True):

@@ -19,10 +19,7 @@ def run(backend, name, *arguments, **named):
 
 
 def sums(backend, x, lines, transposed=False):
-    inputs = backend.send(x)
-    return backend.device.to_host(
-        resampling.prepare_sums(*inputs, lines, transposed)(inputs, ())[0]
-    )
+    return backend.device.to_host(resampling.sums(*backend.send(x), lines, transposed))
 
 
 def draw(seed, weight):

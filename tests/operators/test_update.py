@@ -47,7 +47,7 @@ def test_rules(backend, level, rule, dtype):
     if backend.name == "cupy":
         p, g, *states = backend.send(*map(np.ascontiguousarray, (p, g, *states)))
     copy = backend.xp.empty(p.shape, "e")
-    update.run(rule, [[each] for each in (p, g, *states)], hyperparameters, 0.25, [copy])
+    update.run(rule, [[each] for each in (p, g, *states)], [hyperparameters], 0.25, [copy])
     for pair in *zip((p, *states), wanted, strict=True), (copy, wanted[0]):
         assert_close(*pair)
 
@@ -60,7 +60,7 @@ def test_many_tensors_of_which_one_comes_twice(backend, dtypes):
     expected = p - 0.5 * g.astype(float) * np.where(np.arange(ends[-1]) < ends[0], 2, 1)
     p, g = backend.send(p, g)
     tensors = [(p[i:j], g[i:j]) for i, j in itertools.pairwise([0, *ends])]
-    update.run("sgd", [*zip(*tensors[:1], *tensors, strict=True)], (0.5,))
+    update.run("sgd", [*zip(*tensors[:1], *tensors, strict=True)], [(0.5,)] * 131)
     assert_close(p, expected)
 
 

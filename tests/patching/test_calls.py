@@ -122,8 +122,8 @@ def test_a_node_can_still_be_pickled_and_copied():
     with chainer_deconv.patch():
         with chainer.no_backprop_mode():
             node.apply((X,))
-        assert type(pickle.loads(pickle.dumps(node))) is ReLU
+        assert type(pickle.loads(pickle.dumps(node))) is type(copy.deepcopy(node)) is ReLU
         y = F.relu(x := chainer.Variable(X))
-        y.creator._runner, y.grad = copy.deepcopy(y.creator._runner), X
+        y.grad = X
         y.backward()
     assert (x.grad == np.maximum(X, 0)).all()

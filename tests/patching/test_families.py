@@ -47,7 +47,9 @@ def patched_families():
     return {
         name
         for name, rows in patching.FAMILIES.items()
-        if all(hasattr(getattr(row.kind, row.methods[0]), "__wrapped__") for row in rows)
+        if all(
+            hasattr(getattr(row.owner, each), "_replaces") for row in rows for each in row.wrappers
+        )
     }
 
 
@@ -76,9 +78,3 @@ def test_an_unknown_family_patches_nothing(choice):
     with pytest.raises(ValueError, match=r"(only|skip) has .*: the families are convolution, "):
         chainer_deconv.patch(**choice)
     assert not patched_families()
-
-
-def test_a_replacement_may_return_none():
-    calls = []
-    method = patching._before(lambda node: calls.append("stock"), lambda node: calls.append("ours"))
-    assert (method(None), calls) == (None, ["ours"])

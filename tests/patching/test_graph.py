@@ -13,14 +13,16 @@ import pytest
 from chainer.utils.type_check import InvalidType
 
 import chainer_deconv
+from chainer_deconv.core.replacing import replace
 
 
 @pytest.fixture
-def slow_calls(monkeypatch):
+def slow_calls():
     """Only Chainer's own ``apply`` checks layouts."""
     calls = []
-    monkeypatch.setattr(chainer.FunctionNode, "check_layout_forward", lambda *a: calls.append(a[0]))
-    return calls
+    undo = replace(chainer.FunctionNode, "check_layout_forward", lambda *a: calls.append(a[1]))
+    yield calls
+    undo()
 
 
 def graph():
@@ -59,13 +61,16 @@ def test_type_errors_are_the_same():
     assert messages[0] == messages[1]
 
 
-def test_a_call_that_has_passed_its_checks_vouches_only_for_its_like(monkeypatch):
-    checks, check = [], chainer.FunctionNode._check_data_type_forward
-    monkeypatch.setattr(
-        chainer.FunctionNode, "_check_data_type_forward", lambda *a: checks.append(1) or check(*a)
+def test_a_call_that_has_passed_its_checks_vouches_only_for_its_like(request):
+    checks = []
+    spy = replace(
+        chainer.FunctionNode,
+        "_check_data_type_forward",
+        lambda stock, *a: checks.append(1) or stock(*a),
     )
+    request.addfinalizer(spy)
     x = np.ones((2, 3, 11))
-    with chainer_deconv.patch(only="graph"):
+    with chainer_deconv.patch():
         F.concat([x, x[:1]], 0), F.concat([x + 1, x[1:]], 0)
         assert len(checks) == 1
         for arrays, axis in ([x, x[:1]], 1), ([x, x[:1].astype("f")], 0), ([x, x[:1, :1]], 0):
@@ -141,15 +146,15 @@ def test_any_attribute_is_taken(value):
 def test_without_the_compiled_steps_chainer_takes_its_own():
     program = """if True:
         import sys
-        sys.modules["chainer_deconv.graph._steps"] = None
+        sys.modules["chainer_deconv.devices.cpu._core"] = None
         import chainer, chainer_deconv, chainer_deconv.functions, numpy as np
         with chainer_deconv.patch():
             x, W = chainer.Variable(np.ones((1, 1, 2))), np.ones((1, 1, 2))
             y = chainer_deconv.functions.deconvolution_nd(chainer.functions.relu(x), W)
             chainer.functions.sum(chainer.functions.convolution_1d(y, W)).backward()
-        print(x.grad.tolist(), hasattr(y.creator.inputs[0].creator, "_runner"))
+        print(x.grad.tolist(), chainer_deconv.engine.plans.core)
     """
     assert (
         subprocess.check_output([sys.executable, "-c", program], text=True)
-        == "[[[3.0, 3.0]]] False\n"
+        == "[[[3.0, 3.0]]] None\n"
     )

@@ -13,6 +13,7 @@ from reference import TOLERANCE, assert_close
 import chainer_deconv
 from chainer_deconv import devices
 from chainer_deconv.devices.cpu import native
+from chainer_deconv.engine import dispatch, plans
 
 MAP, VOLUME, ROWS = (3, 8, 18, 20), (2, 4, 7, 9, 10), (5, 40)
 LABELS = np.random.default_rng(0).integers(-1, 8, (3, 18, 20), "i")
@@ -145,7 +146,7 @@ def test_values_and_gradients(kernels, caplog, name, dtype):
 
 
 def check_repeated_calls(name, xp, kernels):
-    """Later calls are served by what the first has planned, or else by the second's tapes."""
+    """Later calls are served by what the first has planned."""
 
     def both_passes(arrays, xp):
         inputs = [chainer.Variable(xp.array(array)) for array in arrays]
@@ -160,9 +161,12 @@ def check_repeated_calls(name, xp, kernels):
     with patched():
         for arrays in trials:
             kernels.clear()
-            found.append(both_passes(arrays, xp))
+            with pytest.MonkeyPatch.context() as warm:
+                if found and name != "dropout":
+                    warm.setattr(dispatch, "run", None)
+                found.append(both_passes(arrays, xp))
             dispatched.append(len(kernels))
-    assert dispatched[0] and dispatched[2] <= dispatched[0]
+    assert dispatched[0]
     for results, arrays in zip(found, trials, strict=True):
         for pair in zip(results, both_passes(arrays, np), strict=True):
             assert_close(*pair, 1e-11)
@@ -189,8 +193,6 @@ def test_a_plan_keeps_no_array_alive(kernels, name):
 
 # A GPU draws other random numbers, and leaves the others to Chainer.
 ON_A_GPU = [name for name in CASES if name not in ("dropout", "linear") and "inner" not in name]
-# These also use CuPy's kernels.
-NOT_TAPED = "fixed batch norm", "layer norm", "pad", "crop", "cross-entropy, weights"
 
 
 @pytest.mark.gpu
@@ -208,8 +210,7 @@ def test_a_gpu_agrees_with_stock_on_the_cpu(kernels, caplog, name, dtype):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_A_GPU)
 def test_repeated_calls_on_a_gpu(kernels, name):
-    dispatched = check_repeated_calls(name, devices.gpu(0).xp, kernels)
-    assert bool(dispatched[-1]) == (name in NOT_TAPED)
+    assert len({*check_repeated_calls(name, devices.gpu(0).xp, kernels)}) == 1
 
 
 @pytest.mark.gpu
@@ -283,6 +284,7 @@ def test_threads_change_no_bit(kernels, monkeypatch, name):
     arrays, found = draw(longer if is_free else CASES[name][1:], "f"), []
     for threads in 1, 5:
         monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
+        plans.forget()
         found.append([each.tobytes() for each in run(name, arrays, patched, patched)])
     assert found[0] == found[1]
 

@@ -20,6 +20,7 @@ from layers import forward_backward, random_layer
 from reference import assert_close
 
 import chainer_deconv
+from chainer_deconv.devices import drafts
 from chainer_deconv.engine import dispatch
 from chainer_deconv.operators import convolution
 
@@ -82,7 +83,7 @@ def passes(monkeypatch):
 
     def recording(selection, *others):
         if selection.operator is convolution.OPERATOR:
-            ran.append(selection.problem.title)
+            drafts.call(ran.append, selection.problem.title)
         fill(selection, *others)
 
     monkeypatch.setattr(dispatch, "fill", recording)

@@ -165,7 +165,9 @@ def test_a_rule_with_a_hook_and_a_rate_of_its_own(kernels):
             rule.hyperparam.alpha, optimizer.target.score.W.update_rule.enabled = 0.1, False
             found.append(train(optimizer, 3, is_patched))
     assert_same(*found, 1e-9)
-    assert kernels.count("adam") == 3 * 2  # That rule runs by itself, and all others together.
+    assert (
+        kernels.count("adam") == 3 * 3
+    )  # That rule, and those on either side of the one that is off.
 
 
 @pytest.mark.parametrize("has_master", [True, False])

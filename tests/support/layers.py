@@ -128,10 +128,12 @@ def check_candidates(backend, layer, dtype, candidates_for, slope=1):
         own_slope = 1 if operands[2] is None else slope
         expected = reference.rectified(expected, own_slope)
         task = Problem(which, geometry, dtypes, backend.device, own_slope != 1)
-        for name, plan in plans(candidates_for, task):
+        for name, routine in routines(candidates_for, task):
             print(which.title, name)  # shown on failure
             out = backend.xp.full(expected.shape, np.nan, dtype)
-            plan([each for each in backend.send(*operands) if each is not None], [out], [own_slope])
+            routine(
+                [each for each in backend.send(*operands) if each is not None], [out], [own_slope]
+            )
             reference.assert_close(out, expected)
             counts[-1] += 1
     return counts
@@ -141,16 +143,16 @@ def offered_by(name, **settings):
     return lambda problem: selection.offers(OPERATOR, name, problem, Settings(**settings))
 
 
-def plans(candidates_for, problem):
+def routines(candidates_for, problem):
     try:
         candidates = candidates_for(problem)
     except Refusal:  # The caller's count shows it.
         return
     for candidate in candidates:
         try:
-            plan = candidate.build()
+            routine = candidate.build()
         except Refusal as refusal:
             if "no engine suits the settings" in str(refusal):  # cuDNN says so only now.
                 continue
             raise
-        yield candidate.name, plan
+        yield candidate.name, routine

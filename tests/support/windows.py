@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import reference
-from layers import plans
+from layers import routines
 
 from chainer_deconv.core.arguments import parse_options
 from chainer_deconv.operators.convolution.geometry import Pass, deconvolution_geometry
@@ -81,7 +81,7 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
         (Pass.CONVOLUTION, layer.shapes[3], reference.convolution),
     ):
         problem = Problem(which, geometry, (dtype,) * 4, backend.device)
-        built = list(plans(candidates_for, problem))
+        built = list(routines(candidates_for, problem))
         for name in data:
             # Weights of one sign let errors, and infinities, add up.
             W = random.uniform(0.5 if name in ("mask", "not finite") else -1, 1, layer.shapes[1])
@@ -99,11 +99,11 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
                 * (peaks > 0)
                 * (np.finfo(dtype).eps * b.max() + np.finfo(dtype).smallest_subnormal)
             )
-            for candidate, plan in built:
+            for candidate, routine in built:
                 case = f"{which.title}, {candidate}, {name}"
                 out = backend.xp.full(sums.shape, 7, dtype)
                 with np.errstate(invalid="ignore"):
-                    plan(backend.send(x, W, b), [out], [1.0])
+                    routine(backend.send(x, W, b), [out], [1.0])
                 out = out.get() if hasattr(out, "get") else out
                 if not candidate.startswith("eng"):  # cuDNN's may change one to another value.
                     np.testing.assert_array_equal(out[~is_finite], expected[~is_finite], case)

@@ -3,12 +3,12 @@
 import contextlib
 import contextvars
 import functools
-import math
 import os
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+
+from chainer_deconv.devices.cpu import cgroups
 
 _MPI_VARIABLES = (
     "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -16,8 +16,6 @@ _MPI_VARIABLES = (
     "MV2_COMM_WORLD_LOCAL_SIZE",
 )
 _SLURM_VARIABLE = "SLURM_STEP_TASKS_PER_NODE"  # such as "4(x2),3"
-
-ROOT = Path("/")
 
 # The processes of a cluster on this host, while this one works for it.
 workers: contextvars.ContextVar[int | None] = contextvars.ContextVar("workers", default=None)
@@ -37,7 +35,7 @@ def allowed_cores() -> int:
     own, (ranks, variable) = _cores_of(0), local_ranks()
     # A rank may be bound to some of the launcher's cores, or to none: either way it has a share.
     whole = own if ranks == 1 else max(_cores_of(_launcher(variable)), own)
-    return min(own, max(min(whole, quota()) // (workers.get() or ranks), 1))
+    return min(own, max(min(whole, cgroups.cpu_quota()) // (workers.get() or ranks), 1))
 
 
 def local_ranks() -> tuple[int, str]:
@@ -59,33 +57,11 @@ def _launcher(variable: str) -> int:
     """The nearest ancestor that is not itself a part of this rank, as a wrapper script is."""
     process = os.getppid()
     with contextlib.suppress(OSError):
-        while f"{variable}=".encode() in (ROOT / f"proc/{process}/environ").read_bytes():
-            process = int((ROOT / f"proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
+        while f"{variable}=".encode() in (cgroups.ROOT / f"proc/{process}/environ").read_bytes():
+            process = int(
+                (cgroups.ROOT / f"proc/{process}/stat").read_text().rpartition(")")[2].split()[1]
+            )
     return process
-
-
-@functools.cache
-def quota() -> int:
-    """The least CPU quota, in whole cores, of this process's cgroups and their ancestors."""
-    least = sys.maxsize
-    for line in _text(ROOT / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for group in Path(path), *Path(path).parents:
-            folder = ROOT / "sys/fs/cgroup" / controllers / group.relative_to("/")
-            numbers = " ".join(_text(folder / name) for name in names).split()
-            if len(numbers) == 2 and numbers[0].isdecimal():
-                least = min(least, math.ceil(int(numbers[0]) / int(numbers[1])))
-    return least
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
 
 
 def _cores_of(process: int) -> int:

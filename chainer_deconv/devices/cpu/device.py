@@ -1,9 +1,12 @@
 """The host as a device."""
 
 import contextlib
+import functools
+import math
 import operator
 import os
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +15,8 @@ from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices.base import Device
-from chainer_deconv.devices.cpu import memory, native
+from chainer_deconv.devices.cpu import cgroups, memory, native
+from chainer_deconv.devices.slots import Slot
 
 _HALF_AND_SINGLE = {np.dtype("float16"), np.dtype("float32")}
 
@@ -33,7 +37,7 @@ class Cpu(Device):
             self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         except (AttributeError, ValueError, OSError):
             self.memory_bytes = sys.maxsize
-        self.pool = memory.Pool(limit=min(self.memory_bytes // 8, 4 << 30))
+        self.pool = memory.for_this_process(min(self.memory_bytes, cgroups.memory_limit()))
 
     def settings(self) -> settings.Settings:
         if (forced := settings.backend()) == "opencl":
@@ -41,7 +45,17 @@ class Cpu(Device):
         return settings.Settings(forced, simd_level=settings.simd_level())
 
     def is_plain(self, array: object) -> bool:
+        if type(array) is Slot:
+            return array.device is self
         return type(array) is np.ndarray and array.flags.aligned
+
+    def misalignment(self, array: Array) -> int:
+        return 0 if array.flags.aligned else 1
+
+    def maker(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+        if (size := math.prod(shape) * dtype.itemsize) < memory.SMALLEST:
+            return functools.partial(np.empty, shape, dtype)
+        return functools.partial(self.pool.empty, size, shape, dtype)
 
     def can_update(self, array: object) -> bool:
         return type(array) is np.ndarray and array.flags.behaved

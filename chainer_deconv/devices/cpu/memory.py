@@ -1,7 +1,11 @@
 """Reuse the memory of large results. Fresh pages would take up to a fifth of a training step."""
 
 import collections
+import contextlib
+import os
+import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -11,6 +15,7 @@ from chainer_deconv.core.integers import Shape, ceil_div
 
 SMALLEST = 1 << 16  # bytes; the C library keeps smaller blocks itself
 SPARE = 64 << 20  # bytes; blocks of one size lie idle while a model needs those of another
+PATIENCE = 2.0  # seconds without a request, after which idle blocks go back to the system
 _LINE = 64  # Vectors are faster if they do not cross cache lines.
 
 
@@ -22,13 +27,18 @@ class Pool:
         self._idle: dict[int, list[memoryview]] = {}  # by size; the least recently used size first
         self._lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
         self._returned: collections.deque[weakref.ref[Array]] = collections.deque()
-        self._lock = threading.Lock()
+        self._requests = 0
+        self.start_anew()
+
+    def start_anew(self) -> None:
+        """A forked child has no thread that would release the lock, or watch for a pause."""
+        self._lock, self._is_watched = threading.Lock(), False
 
     def empty(self, size: int, shape: Shape, dtype: Dtype) -> Array:
-        # Nobody waits: a signal's handler or a forked child would never get the lock.
-        if size < SMALLEST or not self._lock.acquire(blocking=False):
+        # A signal's handler would wait for its own thread.
+        if size < SMALLEST or self._lock.locked():
             return np.empty(shape, dtype)
-        try:
+        with self._lock:
             step = 1 << (size.bit_length() - 3)
             if (block := self._take(ceil_div(size, step) * step)) is None:
                 return np.empty(shape, dtype)
@@ -40,23 +50,23 @@ class Pool:
             self.used += len(block)
             self.peak = max(self.peak, self.used)
             return flat.reshape(shape)
-        finally:
-            self._lock.release()
 
     def release(self) -> None:
         """Give all idle blocks back to the system."""
         with self._lock:
             self._collect()
             self._shrink_to(0)
-            self.peak = self.used
+            self.peak, self._idle = self.used, {}
 
     def _take(self, size: int) -> memoryview | None:
+        self._requests += 1
         self._collect()
         if blocks := self._idle.get(size):
             return blocks.pop()
+        limit = 0 if _is_capped() else self.limit
         needed = max(self.peak, self.used + size)  # at one time
-        self._shrink_to(min(needed + min(needed, needed // 4 + SPARE), self.limit) - size)
-        if self.held + size > self.limit:
+        self._shrink_to(min(needed + min(needed, needed // 4 + SPARE), limit) - size)
+        if self.held + size > limit:
             return None
         try:
             memory = np.empty(size + _LINE, np.uint8)
@@ -64,7 +74,24 @@ class Pool:
             self._shrink_to(0)
             return None
         self.held += size
+        if not self._is_watched:
+            with contextlib.suppress(RuntimeError):  # There may be no more threads.
+                threading.Thread(
+                    target=self._watch, name="chainer-deconv pool", daemon=True
+                ).start()
+                self._is_watched = True
         return memory[-memory.ctypes.data % _LINE :][:size].data
+
+    def _watch(self) -> None:
+        while True:
+            requests = self._requests
+            time.sleep(PATIENCE)
+            if requests == self._requests:
+                self.release()
+            with self._lock:
+                if not self.held:
+                    self._is_watched = False
+                    return
 
     def _collect(self) -> None:
         while self._returned:
@@ -78,3 +105,20 @@ class Pool:
             while blocks and self.held > size:
                 del blocks[0]
                 self.held -= own
+
+
+def for_this_process(memory_bytes: int) -> Pool:
+    pool = Pool(limit=min(memory_bytes // 8, 4 << 30))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=pool.start_anew)
+    return pool
+
+
+def _is_capped() -> bool:
+    """Under ``ulimit -v`` or ``-d``, an idle block could make NumPy's next allocation fail."""
+    if sys.platform == "win32":
+        return False
+    import resource
+
+    kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in kinds)

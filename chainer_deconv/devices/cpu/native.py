@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from chainer_deconv.core import settings
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import ArgumentError, NotInstalled, Refusal
+from chainer_deconv.devices import drafts
 from chainer_deconv.devices.cpu.cores import allowed_cores, workers
 
 CYCLES_PER_THREAD = 150_000  # Less work than this is done before another thread would wake.
@@ -29,6 +30,14 @@ def core() -> Any:
     if isinstance(found := _load(), Refusal):
         raise type(found)(*found.args)
     return found
+
+
+def launch(name: str, *arguments: Any) -> None:
+    """Run one of the core's kernels."""
+    if draft := drafts.current():
+        draft.launches.append(drafts.Launch(drafts.CORE, name, arguments))
+    else:
+        getattr(core(), name)(*arguments)
 
 
 def describe() -> str:
@@ -52,7 +61,7 @@ def level(asked: str | None) -> Level:
 
 def allowed_threads() -> int:
     # OpenMP allows a list, for nested regions.
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    asked = os.environ.get(settings.THREADS_VARIABLE, "").partition(",")[0].strip()
     if asked == "1" and workers.get():  # Dask sets that for every worker.
         asked = ""
     return min((int(asked) if asked.isdecimal() else 0) or allowed_cores(), MOST_THREADS)

@@ -14,18 +14,22 @@ from chainer_deconv.core import disk_cache, settings
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import NotInstalled, Refusal
 from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import drafts
 from chainer_deconv.devices.base import STAY, Device
-from chainer_deconv.devices.cuda import compiling, tapes
-from chainer_deconv.devices.cuda.tapes import ALIGNMENT
+from chainer_deconv.devices.cuda import compiling
 from chainer_deconv.devices.kernels import Limits, Source
+from chainer_deconv.devices.slots import ALIGNMENT, Address, Number, Slot
 
 EXTRAS = "pip install '.[cuda13]' in a checkout, or '.[cuda12]' for an older driver or GPU"
 
 Kernel = Callable[[int, int, Sequence[Any]], None]
-_Plan = Callable[[Sequence[Array], Sequence[Array], Any], None]
+_Routine = Callable[[Sequence[Array], Sequence[Array], Any], None]
 _CONFIGURED = operator.itemgetter(
     "autotune", "cudnn_deterministic", "use_cudnn", "use_cudnn_tensor_core"
 )
+_DEFAULT_SHARED_BYTES = 48 << 10  # that a kernel may use without asking, static and dynamic
+# Nothing has run after these, and the context is still usable.
+_REJECTIONS = "CUDA_ERROR_INVALID_VALUE", "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"
 _MOST_BYTES = 2**62  # CuPy's own count would overflow.
 _CUDNN_PACKAGES = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "nvidia-cudnn-frontend")
 
@@ -73,6 +77,14 @@ class Gpu(Device):
         return model, cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion(), versions
 
     @functools.cached_property
+    def memory_bytes(self) -> int:  # type: ignore[override]
+        return int(self.facts["totalGlobalMem"])
+
+    @functools.cached_property
+    def current_stream(self) -> Any:
+        return self.xp.cuda.get_current_stream
+
+    @functools.cached_property
     def null(self) -> Any:
         return by_value(0, "i8")
 
@@ -86,7 +98,15 @@ class Gpu(Device):
             return super().settings()
         return _settings(settings.backend(), settings.workspace_limit, *_CONFIGURED(chainer))
 
+    def misalignment(self, array: Array) -> int:
+        return int(array.data.ptr % ALIGNMENT)
+
+    def maker(self, shape: Shape, dtype: Dtype) -> Callable[[], Array]:
+        return functools.partial(self.xp.ndarray, shape, dtype)
+
     def is_plain(self, array: Any) -> bool:
+        if type(array) is Slot:
+            return array.device is self
         return type(array) is self.xp.ndarray and array.data.device_id == self.index
 
     def can_update(self, array: Any) -> bool:
@@ -98,27 +118,28 @@ class Gpu(Device):
 
     def kernel(self, source: Source, name: str, shared_bytes: int = 0) -> Kernel:
         """Call it with the blocks, the threads and the arguments. It runs on the current stream."""
-        function = _kernel(self, source, name, shared_bytes)
+        function, driver = _kernel(self, source, name, shared_bytes), self.xp.cuda.driver
 
         def launch(blocks: int, threads: int, arguments: Sequence[Any]) -> None:
-            function((blocks,), (threads,), arguments, shared_bytes)
-            if trace := tapes.current_trace():
-                trace.launches.append(
-                    tapes.Launched(function, blocks, threads, shared_bytes, arguments)
-                )
+            if draft := drafts.current():
+                shape = blocks, 1, 1, threads, 1, 1, shared_bytes
+                sized = functools.partial(driver.launchKernel, function.ptr, *shape)
+                draft.launches.append(drafts.Launch(drafts.GPU, sized, [*map(_late, arguments)]))
+                return draft.owned.append((function, arguments))
+            try:
+                function((blocks,), (threads,), arguments, shared_bytes)
+            except driver.CUDADriverError as error:
+                if not str(error).startswith(_REJECTIONS):
+                    raise
+                raise Refusal(f"the driver rejects the launch of {name}: {error}") from None
 
         return launch
 
-    def note_plan(self, plan: object, only_launches: bool) -> None:
-        if self.plans_in_use is not None:
-            self.plans_in_use.append(plan)
-        if trace := tapes.current_trace():
-            trace.plans.append(plan)
-            trace.is_complete &= only_launches
-
     def workspace(self, size: int) -> Any:
         """A pointer. The memory returns to CuPy's pool when nothing refers to it."""
-        return _noted(self.xp.cuda.alloc(size), size) if size else self.null
+        if draft := size and drafts.current():
+            return draft.empty((size,), np.dtype("u1")).data
+        return self.xp.cuda.alloc(size) if size else self.null
 
     def constant(self, array: Array) -> Array:
         """A copy of a host array that any stream may read."""
@@ -126,15 +147,16 @@ class Gpu(Device):
         self.xp.cuda.get_current_stream().synchronize()
         return copy
 
-    def on_any_arrays(self, plan: _Plan, dtype: Dtype) -> _Plan:
-        """Extend a plan with one output, whose arrays must be packed, aligned and of `dtype`."""
+    def on_any_arrays(self, routine: _Routine, dtype: Dtype) -> _Routine:
+        """Extend a routine with one output, whose arrays must be packed, aligned and of `dtype`."""
 
         def run(inputs: Sequence[Array], outputs: Sequence[Array], scalars: Any) -> None:
             (out,) = outputs
-            result = out if out.dtype == dtype else self.xp.empty(out.shape, dtype)
-            plan([packed(each, dtype) for each in inputs], (result,), scalars)
+            is_fit = out.dtype == dtype and not self.misalignment(out)
+            result = out if is_fit else self.empty(out.shape, dtype)
+            routine([self.packed(each, dtype) for each in inputs], (result,), scalars)
             if result is not out:
-                out[...] = result
+                drafts.call(operator.setitem, out, ..., result)
 
         return run
 
@@ -150,18 +172,19 @@ class Gpu(Device):
     def _allocate(self, size: int, shape: Shape, dtype: Dtype, like: Array) -> Array:
         if size > _MOST_BYTES:
             raise MemoryError
-        _noted((array := self.xp.ndarray(shape, dtype)).data, size)
-        return array
+        return self.xp.ndarray(shape, dtype)
 
 
 gpu = functools.cache(Gpu)
 
 
-def _noted(pointer: Any, size: int) -> Any:
-    if trace := tapes.current_trace():
-        trace.is_complete &= pointer.mem not in trace.sizes and pointer.ptr == pointer.mem.ptr
-        trace.sizes[pointer.mem] = size
-    return pointer
+def _late(argument: Any) -> Any:
+    """As a plan keeps it: its bytes, a slot's address, or a number of the call with its size."""
+    if type(argument) in (Address, tuple):
+        return argument
+    if hasattr(argument, "mem"):  # an array that is there already, such as a frozen weight
+        return np.uint64(argument.ptr).tobytes()
+    return argument.array.tobytes()
 
 
 @functools.lru_cache(maxsize=256)
@@ -201,16 +224,16 @@ def describe() -> str:
     return "; ".join(parts)
 
 
-def packed(array: Array, dtype: Dtype) -> Array:
-    """The array, or else a copy, that is contiguous, aligned and of `dtype`."""
-    if array.dtype == dtype and array._c_contiguous and array.data.ptr % ALIGNMENT == 0:
-        return array
-    return array.astype(dtype, order="C", copy=True)
+def by_value(numbers: Any, dtype: str | Dtype) -> Any:
+    """A number, or a tuple of them, as a kernel's argument."""
+    if type(numbers) is Number:
+        return numbers, np.dtype(dtype).itemsize
+    return _converted(numbers, dtype, numbers == 0 and repr(numbers))  # Zero has a sign.
 
 
 @functools.lru_cache(maxsize=4096)
-def by_value(numbers: float | tuple[int, ...], dtype: str | Dtype) -> Any:
-    """A kernel's argument, converted once. CuPy takes longer over that than over a launch."""
+def _converted(numbers: float | tuple[int, ...], dtype: str | Dtype, _: object) -> Any:
+    """Once, since CuPy takes longer over that than over a launch."""
     return as_argument(np.array(numbers, dtype, ndmin=1))
 
 
@@ -222,7 +245,7 @@ def as_argument(array: Array) -> Any:
 
 @functools.cache
 def _argument_type() -> Any:
-    """Unlike CuPy's, it can show its array to a tape."""
+    """Unlike CuPy's, it can show its array to a plan."""
     return type("Argument", (_cupy().cuda.function.CNumpyArray,), {})
 
 
@@ -241,11 +264,20 @@ def _kernel(device: Gpu, source: Source, name: str, shared_bytes: int) -> Any:
         if isinstance(module := _module(device, source), Refusal):
             raise Refusal(*module.args)
         function = module.get_function(name)
-        if shared_bytes > 48 << 10:
-            driver = device.xp.cuda.driver
-            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(function.ptr, attribute, shared_bytes)
+        if shared_bytes:
+            _reserve_shared_memory(device, function.ptr, shared_bytes)
     return function
+
+
+def _reserve_shared_memory(device: Gpu, function: int, dynamic: int) -> None:
+    driver, limit = device.xp.cuda.driver, device.limits.shared_per_block
+    needed = dynamic + driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+    if needed > limit:
+        raise Refusal(f"the kernel needs {needed} bytes of shared memory, and the GPU has {limit}")
+    attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    # Another routine may share the function, and need more.
+    if needed > _DEFAULT_SHARED_BYTES and dynamic > driver.funcGetAttribute(attribute, function):
+        driver.funcSetAttribute(function, attribute, dynamic)
 
 
 @functools.lru_cache(maxsize=512)

@@ -4,7 +4,7 @@ import math
 
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.devices import kernels
-from chainer_deconv.devices.cuda.tapes import ALIGNMENT
+from chainer_deconv.devices.slots import ALIGNMENT
 
 THREADS = 256
 IN_FLIGHT = 4

@@ -19,6 +19,7 @@ class Recording:
         self.device, self.is_capturing = device, False
         self.actions: list[Action] = []
         self._owned: list[object] = []  # the memory, kernels and tables that the graphs use
+        self._blocks: list[range] = []  # the addresses of that memory
 
     def replay(self) -> None:
         for action in self.actions:
@@ -28,11 +29,12 @@ class Recording:
     def making(self) -> Iterator[None]:
         """After an exception, the work since the last action has not been done."""
         cuda, owned = self.device.xp.cuda, self._owned
-        home, allocate = cuda.get_current_stream(), cuda.get_allocator()
+        self._home, allocate = cuda.get_current_stream(), cuda.get_allocator()
 
         def take(size: int) -> Any:
-            with home:
+            with self._on(self._home):
                 owned.append(pointer := allocate(size))
+            self._blocks.append(range(pointer.ptr, pointer.ptr + size))
             return pointer
 
         # What is freed in this pool is reused only later in the same recording.
@@ -55,19 +57,51 @@ class Recording:
         finally:
             self._begin()
 
-    def computed(self, function: Callable[[], Array]) -> Array:
+    def computed(self, function: Callable[..., Array], /, *arguments: Any, **named: Any) -> Array:
         """An array that each replay fills anew, at this point, with the function's result."""
-        results: list[Array] = []
+        given, results, targets = [*map(self._borrowed, arguments)], list[Array](), list[Array]()
 
         def action() -> None:
-            value = function()
-            if not results:
-                results.append(value)
-            elif value is not results[0]:
-                results[0][...] = value
+            value = function(*given, **named)
+            if not targets:
+                is_new = self.device.is_plain(value) and not any(
+                    value is each for each in (*given, *named.values())
+                )
+                with self._on(self._stream), self.device.xp.cuda.using_allocator(self._allocate):
+                    results.append(
+                        self.device.xp.empty(value.shape, value.dtype) if is_new else value
+                    )
+                targets.append(self._borrowed(results[0]) if is_new else None)
+            if targets[0] is not None:
+                targets[0][...] = value
 
         self.between(action)
-        return results[0]
+        result = results.pop()
+        return next(
+            (own for own, each in zip(arguments, given, strict=True) if each is result), result
+        )
+
+    def _borrowed(self, value: Any) -> Any:
+        """An array of ours, without a claim on its memory. Later work may then reuse that."""
+        if not (
+            self.device.is_plain(value) and any(value.data.ptr in each for each in self._blocks)
+        ):
+            return value
+        cuda = self.device.xp.cuda
+        memory = cuda.UnownedMemory(value.data.ptr, value.nbytes, None, self.device.index)
+        return self.device.xp.ndarray(
+            value.shape, value.dtype, cuda.MemoryPointer(memory, 0), value.strides
+        )
+
+    @contextlib.contextmanager
+    def _on(self, stream: Any) -> Iterator[None]:
+        """Leaving ``with stream:`` would not bring back one that was chosen by ``use()``."""
+        earlier = self.device.xp.cuda.get_current_stream()
+        stream.use()
+        try:
+            yield
+        finally:
+            earlier.use()
 
     def _run(self, action: Action) -> None:
         action()
@@ -76,12 +110,12 @@ class Recording:
     def _begin(self) -> None:
         self._stream.begin_capture()
         self._state = contextlib.ExitStack()
-        self._state.enter_context(self._stream)
+        self._state.enter_context(self._on(self._stream))
         self._state.enter_context(self.device.xp.cuda.using_allocator(self._allocate))
-        self.is_capturing, self.device.plans_in_use = True, self._owned
+        self.is_capturing, self.device.in_use = True, self._owned
 
     def _end(self) -> Any:
-        self.is_capturing, self.device.plans_in_use = False, None
+        self.is_capturing, self.device.in_use = False, None
         self._state.close()
         return self._stream.end_capture()
 

@@ -4,7 +4,11 @@
 #include <algorithm>
 #include <string_view>
 
-#include "calls.hpp"
+#include "rules.hpp"
+
+inline bool is_array(const Object& value) {
+  return value.is_a(engine->host_array) || is_gpu_array(value);
+}
 
 inline Object blank(PyObject* kind) {
   return Object::own(PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(kind),
@@ -94,18 +98,6 @@ inline Tuple join_graph(const Object& node, const Tuple& inputs, const Tuple& ar
   return outputs;
 }
 
-// Its type checks have passed. Null if Chainer must apply the node itself.
-inline std::shared_ptr<Call> forward_call(const Object& node, const Tuple& arrays,
-                                          const Configuration& configuration) {
-  Key key(configuration);
-  const Object kind = node.type();
-  key.pin(kind), key.pin(known->FunctionNode.get(NAME(apply)));
-  for (PyObject* name : {NAME(forward), NAME(forward_cpu), NAME(forward_gpu)})
-    key.pin(kind.get(name));
-  key.add(node.attributes()), key.add_arrays(arrays);
-  return find_call(key, [&] { return known->plan_forward(node, arrays); });
-}
-
 inline bool is_chainers(const Object& node) {
   const Object module = node.type().get(NAME(__module__));
   return checked(PyUnicode_Tailmatch(module, NAME(chainer.functions.), 0, PY_SSIZE_T_MAX, -1));
@@ -116,21 +108,51 @@ inline bool has_hooks(const Object& node) {
   return (hooks && hooks.is_true()) || node.get(NAME(_local_function_hooks)).is_true();
 }
 
+// Whether all lie in the host's memory, or else all on the current GPU.
+inline bool are_plain(const Tuple& arrays) {
+  if (std::all_of(arrays.begin(), arrays.end(), HostArray::of)) return arrays.size() > 0;
+  return std::all_of(arrays.begin(), arrays.end(), is_gpu_array) &&
+         arrays.at(0).get(NAME(data)).get(NAME(device_id)).integer() == current_gpu();
+}
+
 inline Object apply_node(const Object& node, const Object& given) {
-  if (!(PyTuple_Check(given) || PyList_Check(given)) || !is_chainers(node) || has_hooks(node))
+  const Configuration configuration;
+  if (!(PyTuple_Check(given) || PyList_Check(given)) || has_hooks(node) ||
+      configuration.get(NAME(debug)).is_true() ||
+      !configuration.get(NAME(schedule_func)).is_none() || !fault_of(known->guard).is_none())
     return Py_NotImplemented;
   const Tuple inputs = given;
-  bool is_plain = inputs.size() > 0;
   const Tuple arrays(inputs.size(), [&](Py_ssize_t i) {
     const Object input = inputs.at(i), array = array_in(input);
-    is_plain &= is_array(array) && (input == array || input.get(NAME(_layout)).is_none());
-    return array;
+    return input == array || input.get(NAME(_layout)).is_none() ? array : Object(Py_None);
   });
-  const Configuration configuration;
-  const auto call = is_plain ? forward_call(node, arrays, configuration) : nullptr;
-  if (!call) return Py_NotImplemented;
-  node.set(NAME(_input_layouts), nones(arrays.size())), node.set(NAME(_runner), call->runner);
+  const Object rules = known->table.find(node.type()), rule = rules ? rules.at(0) : Object(Py_None);
+  const Object owner = rule.is_none() ? node : owner_of(rule, node);
+  const auto is_ordinary = [&] {
+    return is_chainers(node) && node.get(NAME(check_layout_forward)).get_or_none(NAME(__func__)) ==
+                                    known->FunctionNode.get(NAME(check_layout_forward));
+  };
+  if (!are_plain(arrays) ||
+      !(rule.is_none() ? is_ordinary() : obstacle(rule, node, owner).is_none()))
+    return Py_NotImplemented;
+
+  node.set(NAME(_input_layouts), nones(arrays.size()));
   for (PyObject* name : {NAME(_input_indexes_to_retain), NAME(_output_indexes_to_retain)})
     node.set(name, Py_None);
-  return join_graph(node, inputs, call->run(node, arrays), configuration);
+  const auto check = [&] {
+    const bool is_due = configuration.get(NAME(type_check)).is_true();
+    if (is_due) node.get(NAME(_check_data_type_forward))(arrays);
+    return is_due;
+  };
+  Object results = Py_None;
+  if (rule.is_none()) check();
+  else results = follow(rule, node, owner, arrays, Py_None, configuration, check);
+  if (!PyTuple_Check(results)) results = node.get(NAME(forward))(arrays);
+  if (!PyTuple_Check(results)) {
+    PyErr_Format(PyExc_TypeError, "forward output must be a tuple (%S)\nActual: %S",
+                 static_cast<PyObject*>(node.get(NAME(label))),
+                 static_cast<PyObject*>(results.type()));
+    throw PythonError();
+  }
+  return join_graph(node, inputs, results, configuration);
 }

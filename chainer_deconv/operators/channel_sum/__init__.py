@@ -26,12 +26,5 @@ class Problem(NamedTuple):
 
 
 def run(array: Array, dtype: Dtype) -> Array:
-    return dispatch.run(OPERATOR, _problem(array, dtype), (array,))[0]
-
-
-def prepare(array: Array, dtype: Dtype) -> dispatch.Prepared:
-    return dispatch.prepare(OPERATOR, _problem(array, dtype))
-
-
-def _problem(array: Array, dtype: Dtype) -> Problem:
-    return Problem(array.shape, (array.dtype, dtype), device_of(array))
+    problem = Problem(array.shape, (array.dtype, dtype), device_of(array))
+    return dispatch.run(OPERATOR, problem, (array,))[0]

@@ -4,7 +4,7 @@ from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.engine import dispatch
-from chainer_deconv.engine.operator import Arrays, Operator
+from chainer_deconv.engine.operator import Operator
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 from chainer_deconv.operators.convolution.problem import Problem
@@ -20,7 +20,6 @@ OPERATOR = Operator(
     },
     reference=lambda problem: columns.candidate(problem).build(),
 )
-NO_SLOPE = (1.0,)
 
 
 def run(
@@ -36,21 +35,9 @@ def run(
     if not (first.size and second.size):
         return _bias_alone(geometry.shape(which.result), dtype, first, b, slope)
     inputs = (first, second) if b is None else (first, second, b)
-    return dispatch.run(
-        OPERATOR, _problem(which, geometry, dtype, inputs, slope), inputs, (slope,)
-    )[0]
-
-
-def prepare(which: Pass, geometry: Geometry, dtype: Dtype, inputs: Arrays) -> dispatch.Prepared:
-    """For inputs like these. The scalars are NO_SLOPE."""
-    return dispatch.prepare(OPERATOR, _problem(which, geometry, dtype, inputs, 1))
-
-
-def _problem(
-    which: Pass, geometry: Geometry, dtype: Dtype, inputs: Arrays, slope: float
-) -> Problem:
-    dtypes = inputs[0].dtype, inputs[1].dtype, dtype, *[b.dtype for b in inputs[2:]]
-    return Problem(which, geometry, dtypes, device_of(inputs[0]), slope != 1)
+    dtypes = first.dtype, second.dtype, dtype, *[b.dtype for b in inputs[2:]]
+    problem = Problem(which, geometry, dtypes, device_of(first), slope != 1)
+    return dispatch.run(OPERATOR, problem, inputs, (slope,))[0]
 
 
 def _bias_alone(shape: Shape, dtype: Dtype, like: Array, b: Array, slope: float) -> Array:

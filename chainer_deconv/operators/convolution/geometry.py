@@ -32,7 +32,7 @@ class Pass(enum.IntEnum):
 
     @property
     def result(self) -> Role:
-        return _ROLES[self]
+        return ROLES[self]
 
     @property
     def operands(self) -> tuple[Role, Role]:
@@ -43,7 +43,7 @@ class Pass(enum.IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-_ROLES = tuple(Role)
+ROLES = tuple(Role)
 _OPERANDS = dict(zip(reversed(Pass), itertools.combinations(Role, 2), strict=True))
 
 
@@ -93,17 +93,11 @@ class Geometry(NamedTuple):
         return math.prod(self.kernel_size)
 
     def shape(self, role: Role) -> Shape:
-        return _shapes(self)[role]
-
-
-@functools.lru_cache(maxsize=1024)
-def _shapes(geometry: Geometry) -> tuple[Shape, Shape, Shape]:
-    batch, groups, coarse_channels, fine_channels, _ = geometry
-    return (
-        (batch, groups * coarse_channels, *geometry.coarse_size),
-        (batch, groups * fine_channels, *geometry.fine_size),
-        (groups * coarse_channels, fine_channels, *geometry.kernel_size),
-    )
+        batch, groups, coarse_channels, fine_channels, axes = self
+        sizes = [axis[role] for axis in axes]  # An axis starts with its three sizes.
+        if role is Role.W:
+            return groups * coarse_channels, fine_channels, *sizes
+        return batch, groups * (fine_channels if role else coarse_channels), *sizes
 
 
 def spatial_axes(x: Shape) -> int:
@@ -121,7 +115,7 @@ def deconvolution_geometry(x: Shape, W: Shape, b: Shape | None, options: Options
     check_groups(groups, x[1], "input")
     _check_bias(b, W[1] * groups)
     axes = [_deconvolution_axis(i, x[2 + i], W[2 + i], options) for i in range(len(x) - 2)]
-    return Geometry(x[0], groups, x[1] // groups, W[1], tuple(map(_simplified, axes)))
+    return Geometry(x[0], groups, x[1] // groups, W[1], tuple(axes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -136,7 +130,7 @@ def convolution_geometry(
     check_groups(groups, W[0], "output")
     _check_bias(b, W[0])
     axes = [_convolution_axis(i, x[2 + i], W[2 + i], options, cover_all) for i in range(len(x) - 2)]
-    return Geometry(x[0], groups, W[0] // groups, W[1], tuple(map(_simplified, axes)))
+    return Geometry(x[0], groups, W[0] // groups, W[1], tuple(axes))
 
 
 def filter_geometry(x: Shape, gy: Shape, kernel: Shape, options: Options) -> Geometry:
@@ -172,29 +166,27 @@ def _deconvolution_axis(index: int, size: int, kernel: int, options: Options) ->
         )
     if outsize < 1:
         raise _no_output(index, size, axis, options)
-    return axis._replace(fine=outsize, pad=before)
+    return _simplified(size, outsize, kernel, stride, axis.dilate, before)
 
 
 def _convolution_axis(index: int, size: int, kernel: int, options: Options, cover: bool) -> Axis:
-    stride = options.stride[index]
-    axis = Axis(0, size, kernel, stride, options.dilate[index], 0)
+    stride, dilate = options.stride[index], options.dilate[index]
+    span = dilate * (kernel - 1) + 1
     if options.pad is None:
-        axis = axis._replace(coarse=-(-size // stride))
-        axis = axis._replace(pad=max(axis.reach - size, 0) // 2)
+        coarse = -(-size // stride)
+        pad = max(stride * (coarse - 1) + span - size, 0) // 2
     else:
-        room = size + sum(options.pad[index]) - axis.span + (stride - 1 if cover else 0)
-        axis = axis._replace(coarse=room // stride + 1, pad=options.pad[index][0])
-    if axis.coarse < 1:
-        raise _no_output(index, size, axis, options)
-    return axis
+        pad, after = options.pad[index]
+        coarse = (size + pad + after - span + (stride - 1 if cover else 0)) // stride + 1
+    if coarse < 1:
+        raise _no_output(index, size, Axis(0, size, kernel, stride, dilate, pad), options)
+    return _simplified(coarse, size, kernel, stride, dilate, pad)
 
 
-def _simplified(axis: Axis) -> Axis:
+def _simplified(coarse: int, fine: int, kernel: int, stride: int, dilate: int, pad: int) -> Axis:
     """Shrink steps that are never taken, so that no back end sizes anything by them."""
-    return axis._replace(
-        stride=axis.stride if axis.coarse > 1 else min(axis.stride, max(axis.fine + axis.pad, 1)),
-        dilate=axis.dilate if axis.kernel > 1 else 1,
-    )
+    stride = stride if coarse > 1 else min(stride, max(fine + pad, 1))
+    return Axis(coarse, fine, kernel, stride, dilate if kernel > 1 else 1, pad)
 
 
 def _check_ranks(x: Shape, W: Shape, options: Options) -> None:

@@ -4,6 +4,7 @@ Its inputs are the two operands and perhaps a bias. Its one scalar is the *slope
 multiplies negative results by it, after the bias.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,11 @@ from chainer_deconv.core.integers import power_of_two
 from chainer_deconv.devices import Device
 from chainer_deconv.engine.operator import Scalars, Specs
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
+
+
+@functools.cache
+def _widest(dtypes: tuple[Dtype, ...]) -> Dtype:
+    return np.result_type(*dtypes).newbyteorder("=")
 
 
 class Problem(NamedTuple):
@@ -29,7 +35,7 @@ class Problem(NamedTuple):
     @property
     def dtype(self) -> Dtype:
         """The narrowest type that holds every array's values."""
-        return np.result_type(*self.dtypes).newbyteorder("=")
+        return _widest(self.dtypes)
 
     @property
     def sum_dtype(self) -> Dtype:

@@ -1,22 +1,25 @@
 """Copy between arrays of any float types and strides."""
 
-from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import DECLINES
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Task
+from chainer_deconv.operators import pointwise
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 
 def assign(target: Array, source: Array) -> None:
     """``target[...] = source``, for arrays that share no memory."""
-    dispatch.run(OPERATOR, _task(target, source.dtype, target.size), (source, target))
+    task = Task("copy", device_of(target), target.size, options=(target.dtype, source.dtype))
+    dispatch.run(OPERATOR, task, (source, target))
 
 
-def prepare(like: Array, size: int) -> dispatch.Prepared:
-    """For a source and a target, of this array's device and dtype, with `size` elements."""
-    return dispatch.prepare(OPERATOR, _task(like, like.dtype, size))
+def fill(target: Array, value: float) -> None:
+    device = device_of(target)
+    problem = pointwise.Problem("constant", ((target.shape, target.dtype),), target.dtype, device)
+    dispatch.run(pointwise.OPERATOR, problem, (target, None, None), (value,), (target,))
 
 
 def readable(array: Array) -> Array:
@@ -29,7 +32,3 @@ def readable(array: Array) -> Array:
     except DECLINES:  # On ROCm, or with many axes. Each reader then packs it for itself.
         return array
     return packed
-
-
-def _task(target: Array, source: Dtype, size: int) -> Task:
-    return Task("copy", device_of(target), size, options=(target.dtype, source))

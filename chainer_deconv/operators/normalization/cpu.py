@@ -1,10 +1,10 @@
 """Call cpu.cpp."""
 
-import numpy as np
-
 from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices import drafts
 from chainer_deconv.engine.core_kernels import core_kernel
 from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
+from chainer_deconv.operators import pointwise
 
 _CYCLES_PER_ELEMENT, _CYCLES_PER_ROW = 2, 100
 
@@ -22,15 +22,20 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
     def normalize(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         kernel(inputs[:3], outputs, scalars[:1])
         if inputs[3] is not None:
-            (_, mean, variance, _), decay = outputs, scalars[1]
-            count = task.size // mean.size
-            unbiased = count / max(count - 1, 1) * variance
-            for average, new in zip(inputs[3:], (mean, unbiased), strict=True):
-                average *= decay
-                average += (1 - decay) * new
+            drafts.call(
+                _average, inputs[3:], outputs[1:3], task.size // outputs[1].size, scalars[1]
+            )
 
     def normalize_by(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        kernel((*inputs[:4], np.sqrt(np.reciprocal(inputs[4] + scalars[0]))), outputs, ())
+        inv_std = pointwise.run("inverse_deviation", inputs[4], scalar=scalars[0])
+        kernel((*inputs[:4], inv_std), outputs, ())
 
-    plan = {"normalize": normalize, "normalize_by": normalize_by}.get(task.title, kernel)
-    return [candidate._replace(build=lambda: plan)]
+    routine = {"normalize": normalize, "normalize_by": normalize_by}.get(task.title, kernel)
+    return [candidate._replace(build=lambda: routine)]
+
+
+def _average(averages: Arrays, statistics: Arrays, count: int, decay: float) -> None:
+    unbiased = count / max(count - 1, 1) * statistics[1]
+    for average, new in zip(averages, (statistics[0], unbiased), strict=True):
+        average *= decay
+        average += (1 - decay) * new

@@ -8,16 +8,16 @@ from chainer_deconv.core.dtypes import sum_dtype
 from chainer_deconv.core.errors import ArgumentError, Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
-from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
+from chainer_deconv.devices.cuda.device import Gpu, by_value
 from chainer_deconv.devices.cuda.slices import SUMS_BYTES, Slices
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("slices", functools.partial(_plan, task), only_launches=True)]
+    return [Candidate("slices", functools.partial(_routine, task), takes_slots=True)]
 
 
-def _plan(task: Task) -> Plan:
+def _routine(task: Task) -> Routine:
     device, dtype, (shape, side, options) = cast(Gpu, task.device), task.outputs[0][1], task.options
     if side not in (dtype, sum_dtype(dtype)):
         raise Refusal("gamma is neither of the type of x, nor of that in which it is summed")
@@ -35,7 +35,7 @@ def _plan(task: Task) -> Plan:
     maps = 2 if is_gradient else 1  # The inputs start with x, and perhaps gy.
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        pointers = [packed(each, dtype).data for each in inputs[:maps]]
+        pointers = [device.packed(each, dtype).data for each in inputs[:maps]]
         for each in inputs[maps:]:
             if each is not None and not (each.dtype == side and each._c_contiguous):
                 raise ArgumentError("its parameters and statistics are strided, or differ in dtype")

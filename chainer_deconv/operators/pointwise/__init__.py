@@ -2,16 +2,15 @@
 
 import functools
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chainer_deconv.core.dtypes import Array, Dtype
-from chainer_deconv.devices import Device, device_of
+from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.engine import dispatch
-from chainer_deconv.engine.operator import Arrays, Operator, Specs
+from chainer_deconv.engine.operator import Operator, Specs
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
@@ -34,23 +33,18 @@ def run(
     b: Array = None,
     c: Array = None,
     *,
-    scalar: float = 0.0,
+    scalar: Any = 0.0,
     dtype: Dtype | None = None,
 ) -> Array:
     """The inputs are broadcast. The result has the dtype of `a` unless one is given."""
-    return dispatch.run(OPERATOR, _problem(formula, (a, b, c), dtype), (a, b, c), (scalar,))[0]
+    specs = tuple([(each.shape, each.dtype) for each in (a, b, c) if each is not None])
+    problem = Problem(formula, specs, a.dtype if dtype is None else dtype, device_of(a))
+    return dispatch.run(OPERATOR, problem, (a, b, c), (scalar,))[0]
 
 
-def prepare(formula: str, arrays: Arrays, scalar: float = 0.0) -> Callable[[Arrays], list[Array]]:
-    """For arrays like these."""
-    call = dispatch.prepare(OPERATOR, _problem(formula, arrays, None))
-    absent, scalars = (None,) * (3 - len(arrays)), (scalar,)
-    return lambda arrays: call((*arrays, *absent), scalars)
-
-
-def _problem(formula: str, arrays: Arrays, dtype: Dtype | None) -> Problem:
-    specs = tuple([(each.shape, each.dtype) for each in arrays if each is not None])
-    return Problem(formula, specs, specs[0][1] if dtype is None else dtype, device_of(arrays[0]))
+def rounded(number: Any, dtype: Dtype) -> Any:
+    """Chainer rounds a constant to its array's type. The kernels do that too, but not to float16."""
+    return drafts.derived(dtype.type, number) if dtype.itemsize == 2 else number
 
 
 @functools.cache

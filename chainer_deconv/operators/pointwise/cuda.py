@@ -11,8 +11,8 @@ from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
-from chainer_deconv.devices.cuda.tapes import ALIGNMENT
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.devices.slots import ALIGNMENT
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.pointwise import Problem, formulas
 
 AXES = 6  # after those that are contiguous in every array have been merged
@@ -23,11 +23,11 @@ View = tuple[Shape, Shape, int, int]  # shape, strides, item bytes and address %
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     dtypes = problem.dtype, *[dtype for _, dtype in problem.inputs]
     device = cast(Gpu, problem.device)
-    build = functools.partial(plan, device, problem.title, dtypes)
-    return [Candidate("packets", build, only_launches=True)]
+    build = functools.partial(routine, device, problem.title, dtypes)
+    return [Candidate("packets", build, takes_slots=True)]
 
 
-def plan(device: Gpu, formula: str, dtypes: Sequence[Dtype]) -> Plan:
+def routine(device: Gpu, formula: str, dtypes: Sequence[Dtype]) -> Routine:
     """The dtypes are those of the result, which may have any strides, and of the inputs."""
     widest, count = max(dtypes, key=lambda dtype: dtype.itemsize), len(dtypes)
     names, sizes = ("RESULT", "A", "B", "C"), [dtype.itemsize for dtype in dtypes] * 2

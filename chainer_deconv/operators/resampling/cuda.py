@@ -11,8 +11,8 @@ from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
-from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+from chainer_deconv.devices.cuda.device import Gpu, by_value
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
 from chainer_deconv.operators.resampling.taps import tables
 
 SUM, MAXIMUM, PICK, GATHER = range(4)
@@ -22,10 +22,10 @@ _LONG_ROW, _LONG_WINDOW = 16, 1024  # From this many taps, a warp makes each sum
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("taps", functools.partial(_plan, task), only_launches=True)]
+    return [Candidate("taps", functools.partial(_routine, task), takes_slots=True)]
 
 
-def _plan(task: Task) -> Plan:
+def _routine(task: Task) -> Routine:
     device = cast(Gpu, task.device)
     (shape, dtype), (lines, transposed) = task.outputs[0], task.options
     mode = {"weighted_sums": SUM, "maxima": MAXIMUM}.get(task.title, GATHER if transposed else PICK)
@@ -50,10 +50,12 @@ def _plan(task: Task) -> Plan:
     threads = teams * (packets.WARP if is_long else 1)
     grid, argument = ceil_div(threads, packets.THREADS), by_value(tuple(numbers), "i8")
 
-    # The argument has only the tables' addresses, so the plan itself must keep them alive.
+    # The argument has only the tables' addresses, so the routine itself must keep them alive.
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars, kept: object = kept) -> None:
-        taps = [packed(each, device.index_dtype).data for each in (*inputs[1:], *outputs[1:])]
-        x, y = packed(inputs[0], dtype).data, outputs[0].data
+        taps = [
+            device.packed(each, device.index_dtype).data for each in (*inputs[1:], *outputs[1:])
+        ]
+        x, y = device.packed(inputs[0], dtype).data, outputs[0].data
         kernel(grid, packets.THREADS, (x, *(taps or [device.null]), y, argument))
 
     return run

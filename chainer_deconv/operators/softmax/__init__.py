@@ -8,7 +8,7 @@ import numpy as np
 from chainer_deconv.core.dtypes import Array, sum_dtype
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
-from chainer_deconv.engine.operator import Operator, Specs, Task
+from chainer_deconv.engine.operator import Arrays, Operator, Specs, Task
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
@@ -21,7 +21,7 @@ def gradient(y: Array, gy: Array) -> Array:
     return _run("softmax_gradient", (y, gy))[0]
 
 
-def cross_entropy(x: Array, labels: Array, weights: Array, ignored: int) -> list[Array]:
+def cross_entropy(x: Array, labels: Array, weights: Array, ignored: int) -> Arrays:
     """The softmax, and each pixel's loss in at least float32.
 
     A label out of range raises on a CPU. A GPU would have to wait for that, so its loss is NaN.
@@ -43,7 +43,7 @@ def cross_entropy_gradient(
     return _run("cross_entropy_gradient", (y, labels, weights, factors), (), ignored)[0]
 
 
-def _run(title: str, inputs: tuple[Array, ...], others: Specs = (), *scalars: int) -> list[Array]:
+def _run(title: str, inputs: tuple[Array, ...], others: Specs = (), *scalars: int) -> Arrays:
     x = inputs[0]
     task = Task(title, device_of(x), x.size, ((x.shape, x.dtype), *others))
     return dispatch.run(OPERATOR, task, inputs, scalars)

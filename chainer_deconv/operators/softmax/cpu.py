@@ -3,6 +3,7 @@
 import numpy as np
 
 from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.slots import broadcast_to
 from chainer_deconv.engine.core_kernels import core_kernel
 from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
 
@@ -19,7 +20,7 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
 
     def with_a_factor_for_each_pixel(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         y, labels, weights, factors = inputs
-        kernel((y, labels, weights, np.broadcast_to(factors, labels.shape)), outputs, scalars)
+        kernel((y, labels, weights, broadcast_to(factors, labels.shape)), outputs, scalars)
 
     return [candidate._replace(build=lambda: with_a_factor_for_each_pixel)]
 

@@ -8,31 +8,31 @@ from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
-from chainer_deconv.devices.cuda.device import Gpu, by_value, packed
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
+from chainer_deconv.devices.cuda.device import Gpu, by_value
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
 
 _FILE = "operators/softmax/kernels.cu"
 _FEW = 8  # pixels, or classes
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    plan = _plan_counted if task.title == "counted" else _plan
-    return [Candidate("pixels", functools.partial(plan, task), only_launches=True)]
+    routine = _counting if task.title == "counted" else _routine
+    return [Candidate("pixels", functools.partial(routine, task), takes_slots=True)]
 
 
-def _plan_counted(task: Task) -> Plan:
+def _counting(task: Task) -> Routine:
     device, blocks = cast(Gpu, task.device), ceil_div(task.size, packets.THREADS)
     kernel = device.kernel(packets.source(_FILE, 4), "counted")
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        labels, numbers = packed(inputs[0], device.index_dtype), (task.size, *scalars)
+        labels, numbers = device.packed(inputs[0], device.index_dtype), (task.size, *scalars)
         values = [by_value(each, "i8") for each in numbers]
         kernel(blocks, packets.THREADS, (labels.data, outputs[0].data, *values))
 
     return run
 
 
-def _plan(task: Task) -> Plan:
+def _routine(task: Task) -> Routine:
     device, (shape, dtype) = cast(Gpu, task.device), task.outputs[0]
     if shape[1] >= 1 << 24:
         raise Refusal("there are too many classes")
@@ -43,7 +43,7 @@ def _plan(task: Task) -> Plan:
     sizes, null = by_value((*shape, team), "i8"), device.null
 
     def pointer(array: Array, dtype: Dtype) -> Any:
-        return null if array is None else packed(array, dtype).data
+        return null if array is None else device.packed(array, dtype).data
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         x, results = pointer(inputs[0], dtype), [each.data for each in outputs]

@@ -3,7 +3,7 @@
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.engine.operator import Arrays, Candidate, Scalars, Task
-from chainer_deconv.operators.update import SLOTS, rules
+from chainer_deconv.operators.update import PLACES, rules
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -11,8 +11,8 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
     rule, arrays = rules().index(task.title), 2 + task.options[0]
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        for first in range(0, len(inputs), SLOTS):
+        for first, own in zip(range(0, len(inputs), PLACES), scalars[1], strict=True):
             threads = native.threads_for(inputs[first].size * arrays)  # A cycle for each array.
-            update(level, threads, rule, *inputs[first : first + SLOTS], *scalars)
+            update(level, threads, rule, *inputs[first : first + PLACES], scalars[0], own)
 
     return [Candidate(f"update on {level}", lambda: run)]

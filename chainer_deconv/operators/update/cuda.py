@@ -1,6 +1,7 @@
 """Launch kernel.cu. Its arguments list the arrays, so nothing is sent to the GPU beforehand."""
 
 import functools
+import itertools
 from typing import cast
 
 import numpy as np
@@ -10,17 +11,17 @@ from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, as_argument
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars, Task
-from chainer_deconv.operators.update import SLOTS, rules
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
+from chainer_deconv.operators.update import PLACES, rules
 
 TENSORS = 60  # They and the hyperparameters fit the 4 KiB that a kernel's arguments may take.
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return [Candidate("many tensors", functools.partial(_plan, task))]
+    return [Candidate("many tensors", functools.partial(_routine, task))]
 
 
-def _plan(task: Task) -> Plan:
+def _routine(task: Task) -> Routine:
     states, dtype, gradient_dtype = task.options
     width = packets.width(max(dtype.itemsize, gradient_dtype.itemsize))
     source = packets.source(
@@ -35,16 +36,20 @@ def _plan(task: Task) -> Plan:
     kernel, real = cast(Gpu, task.device).kernel(source, "update"), sum_dtype(dtype)
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        step = as_argument(np.array([scalars[0], *scalars[1], *[0] * 8][:9], real))
         addresses = [0 if each is None else each.data.ptr for each in inputs]
         # An array that links share comes twice, and must then be updated in two launches.
-        most = TENSORS if len({*addresses[::SLOTS]}) * SLOTS == len(inputs) else 1
-        for first in range(0, len(inputs), most * SLOTS):
-            sizes = [each.size for each in inputs[first : first + most * SLOTS : SLOTS]]
-            blocks, layout = _layout(tuple(sizes), packets.THREADS * packets.IN_FLIGHT * width)
-            table = layout.copy()
-            table.reshape(-1)[: len(sizes) * SLOTS] = addresses[first : first + most * SLOTS]
-            kernel(blocks, packets.THREADS, (as_argument(table), step))
+        most = TENSORS if len({*addresses[::PLACES]}) * PLACES == len(inputs) else 1
+        stop = 0
+        for own, alike in itertools.groupby(scalars[1]):
+            step = as_argument(np.array([scalars[0], *own, *[0] * 8][:9], real))
+            start, stop = stop, stop + len([*alike]) * PLACES
+            for first in range(start, stop, most * PLACES):
+                last = min(first + most * PLACES, stop)
+                sizes = [each.size for each in inputs[first:last:PLACES]]
+                blocks, layout = _layout(tuple(sizes), packets.THREADS * packets.IN_FLIGHT * width)
+                table = layout.copy()
+                table.reshape(-1)[: last - first] = addresses[first:last]
+                kernel(blocks, packets.THREADS, (as_argument(table), step))
 
     return run
 
@@ -52,7 +57,7 @@ def _plan(task: Task) -> Plan:
 @functools.lru_cache(maxsize=256)
 def _layout(sizes: tuple[int, ...], share: int) -> tuple[int, Array]:
     """The number of blocks, and the kernel's Tensors without their addresses."""
-    table = np.zeros((SLOTS + 2, TENSORS), "i8")
+    table = np.zeros((PLACES + 2, TENSORS), "i8")
     starts = np.cumsum([0, *[ceil_div(size, share) for size in sizes]])
     table[-1] = 2**62
     table[-2:, : len(sizes)] = sizes, starts[:-1]

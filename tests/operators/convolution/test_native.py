@@ -16,9 +16,9 @@ from layers import (
     check_candidates,
     forward_backward,
     offered_by,
-    plans,
     problem,
     random_layer,
+    routines,
 )
 from reference import Layer
 from windows import DATA
@@ -28,6 +28,7 @@ from chainer_deconv import ops
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.cpu.cores import allowed_cores
+from chainer_deconv.engine import plans
 from chainer_deconv.operators.convolution import cpu
 from chainer_deconv.operators.convolution.cpu import direct, gemm, winograd
 from chainer_deconv.operators.convolution.cpu.transforms import transforms
@@ -148,6 +149,7 @@ def test_bitwise_the_same_for_any_thread_count(backend, monkeypatch, name):
     results = []
     for threads in 1, 2, 3, 16:
         monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
+        plans.forget()
         results.append(run(CLASSES[name]))
     assert all(result == results[0] for result in results)
 
@@ -160,12 +162,12 @@ def test_so_is_every_candidate_on_uneven_data(backend, monkeypatch, name, which)
         np.random.default_rng(0),
     )
     inputs = [DATA["all scales"](random, shape).astype(dtype) for shape, dtype in task.inputs]
-    for candidate, plan in plans(offered_by("native"), task):
+    for candidate, routine in routines(offered_by("native"), task):
         results = set()
         for threads in 1, 5, 16:
             monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
             out = np.empty(*task.outputs[0])
-            plan(inputs, [out], [1.0])
+            routine(inputs, [out], [1.0])
             results.add(out.tobytes())
         assert len(results) == 1, candidate
 

@@ -125,7 +125,14 @@ Numbers<__integer_pack(sizeof...(Arguments))...> numbers_of(void (*)(Arguments..
   return {};
 }
 
+template <class... Arguments>
+const unsigned* sizes_of(void (*)(Arguments...)) {
+  static const unsigned sizes[] = {sizeof(Arguments)..., 0};
+  return sizes;
+}
+
 #define EXPORT(name)                                                               \
+  extern "C" const unsigned* sizes_##name() { return sizes_of(name); }             \
   extern "C" const char* launch_##name(const unsigned* shape, const char** values, \
                                        const unsigned* sizes, unsigned count) {    \
     return launch(name, numbers_of(name), shape, values, sizes, count);            \

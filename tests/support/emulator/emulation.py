@@ -1,6 +1,7 @@
 """Compile a CUDA source for the CPU, and run its kernels there. Only the instructions differ."""
 
 import ctypes
+import itertools
 import re
 import subprocess
 import tempfile
@@ -37,6 +38,11 @@ def loaded(code):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernels.so")).write_bytes(code)
         return ctypes.CDLL(str(path))
+
+
+def argument_sizes(library, name):
+    (function := getattr(library, f"sizes_{name}")).restype = ctypes.POINTER(ctypes.c_uint)
+    return [*itertools.takewhile(bool, function())]
 
 
 def launch(library, name, blocks, threads, shared_bytes, arguments):

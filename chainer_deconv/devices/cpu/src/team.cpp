@@ -1,5 +1,6 @@
 #include "team.hpp"
 
+#include <cfenv>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -34,6 +35,22 @@ void relax(int spins) {
   for (int i = 0; i < (spins > 200 ? 64 : 1); ++i) __builtin_ia32_pause();
 #endif
 }
+
+// Each thread has its own way to round, and to treat subnormal numbers.
+#if defined(__x86_64__)
+std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
+void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__aarch64__)
+std::uint64_t float_mode() {
+  std::uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+std::uint64_t float_mode() { return std::fegetround(); }
+void set_float_mode(std::uint64_t mode) { std::fesetround(mode); }
+#endif
 
 }  // namespace
 
@@ -73,7 +90,7 @@ class Pool {
   }
 
   void run(Index items, const std::function<void(Index, int)>& task) {
-    task_ = &task;
+    task_ = &task, mode_ = float_mode();
     for (int member = 0; member < size_; ++member) {
       shares_[member].next.store(items * member / size_, std::memory_order_relaxed);
       shares_[member].stop = items * (member + 1) / size_;
@@ -126,7 +143,7 @@ class Pool {
       }
       seen = round_;
       ++busy_;
-      if (open_ && member < size_) work(member);
+      if (open_ && member < size_) set_float_mode(mode_), work(member);
       --busy_;
       if (member < last_size_) bedtime = Clock::now() + stay_awake;
     }
@@ -176,6 +193,7 @@ class Pool {
   std::condition_variable wake_;
   std::vector<std::thread> helpers_;
   const std::function<void(Index, int)>* task_ = nullptr;
+  std::uint64_t mode_ = 0;  // the caller's
   std::exception_ptr error_;
   Share shares_[Team::most_threads];
   alignas(64) std::atomic<Index> round_{0};
@@ -200,6 +218,14 @@ Team::~Team() {
 void Team::run(Index items, const std::function<void(Index, int)>& task) {
   if (size_ > 1 && items > 1) return pool_->run(items, task);
   for (Index item = 0; item < items; ++item) check_interruption(), task(item, 0);
+}
+
+int Team::allowed_cores() {
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+    return CPU_COUNT(&allowed);
+#endif
+  return 1;
 }
 
 void Team::check_interruption() {

@@ -22,6 +22,9 @@ class Team {
   // A member starts on its own share of consecutive items, and then helps the others.
   void run(Index items, const std::function<void(Index, int)>& task);
 
+  // Those of the calling thread's affinity, or 1 where the system does not say.
+  static int allowed_cores();
+
   // Throws if the call should end. It is checked between items, and a long item checks it too.
   static void check_interruption();
 

@@ -5,25 +5,28 @@ import math
 from types import ModuleType
 from typing import NamedTuple
 
-import numpy as np
-
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.devices.slots import broadcast_to
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.cpu import depthwise, direct, gemm, winograd
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
-from chainer_deconv.operators.convolution.geometry import Pass, Role
+from chainer_deconv.operators.convolution.geometry import ROLES, Axis, Geometry, Role
 from chainer_deconv.operators.convolution.problem import Problem
-from chainer_deconv.operators.copying import assign
+from chainer_deconv.operators.copying import assign, fill
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
+
+SIZE_BITS = (
+    3  # that a typical size keeps: there are four such sizes from one power of two to the next
+)
 
 _METHODS = direct, winograd, gemm, depthwise
 
@@ -33,8 +36,8 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
     return [
-        Candidate(f"{each.schedule.name} on {level.name}", functools.partial(each.build, level))
-        for each in options(problem, level)
+        Candidate(name, functools.partial(_fitted, each, problem, level), False, True)
+        for name, each in _ranked(_typical(problem), level)
     ]
 
 
@@ -42,9 +45,52 @@ class Option(NamedTuple):
     rewrite: Rewrite
     layer: Normalized
     schedule: Schedule
+    may_crop: bool = True
 
-    def build(self, level: native.Level) -> Plan:
-        return self.rewrite.adapt(_plan(self.rewrite.problem, level, self.layer, self.schedule))
+    def build(self, level: native.Level) -> Routine:
+        return self.rewrite.adapt(_routine(self.rewrite.problem, level, self.layer, self.schedule))
+
+
+def _typical(problem: Problem) -> Problem:
+    """With its batch and sizes rounded up. Ranking takes milliseconds, so it is done for this."""
+    which, (batch, groups, coarse_channels, fine_channels, axes), *others = problem
+    rounded = []
+    for axis in axes:
+        coarse, fine, kernel, stride, dilate, pad = axis
+        more = _rounded(coarse) - coarse if fine > dilate * kernel else 0
+        rounded.append(Axis(coarse + more, fine + more * stride, *axis[2:]) if more else axis)
+    geometry = Geometry(_rounded(batch), groups, coarse_channels, fine_channels, tuple(rounded))
+    return Problem(which, geometry, *others)  # type: ignore[arg-type]
+
+
+def _rounded(size: int) -> int:
+    step = 1 << max(size.bit_length() - SIZE_BITS, 0)
+    return size + -size % step
+
+
+@functools.lru_cache(maxsize=4096)
+def _ranked(
+    problem: Problem, level: native.Level, may_merge: bool = True
+) -> list[tuple[str, Option]]:
+    return [
+        (f"{each.schedule.name} on {level.name}", each._replace(schedule=each.schedule.settled()))
+        for each in options(problem, level, may_merge)
+    ]
+
+
+def _fitted(option: Option, problem: Problem, level: native.Level) -> Routine:
+    """The typical problem's schedule serves any with the same axes. The core trims its boxes."""
+    rewrite = Rewrite(problem)
+    for step in option.rewrite.steps:
+        rewrite = rewrite.then(step(rewrite.problem) or Rewrite(problem))
+    layer = normalized(rewrite.problem.geometry, True, option.may_crop)
+    if _form(layer) == _form(option.layer):
+        return rewrite.adapt(_routine(rewrite.problem, level, layer, option.schedule))
+    return _ranked(problem, level)[0][1].build(level)
+
+
+def _form(layer: Normalized) -> object:
+    return layer.geometry[1:4], [axis[2:5] for axis in layer.geometry.axes]
 
 
 def options(problem: Problem, level: native.Level, may_merge: bool = True) -> list[Option]:
@@ -69,60 +115,49 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
                 terms=each.terms | terms,
                 shared_bytes=each.shared_bytes + rewrite.copied * item,
             )
-            found.append(Option(rewrite, layer, schedule))
+            found.append(Option(rewrite, layer, schedule, "idle" not in rewrite.suffix))
     return sorted(found, key=lambda option: option.schedule.rank)
 
 
-def _plan(problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule) -> Plan:
-    which, dtype, convolve = problem.which, problem.sum_dtype, native.core().convolve
-    steps = tuple((axis.stride, axis.dilate, axis.pad) for axis in layer.geometry.axes)
-    fixed, sizes = (
-        (int(which), dtype.itemsize, steps, schedule.method),
-        functools.cache(schedule.sizes),
-    )
-    cycles, most_threads = (
-        schedule.cycles,
-        max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1),
-    )
-    shapes = [layer.geometry.shape(role) for role in Role]
-    repeats = layer.geometry.fine_channels // problem.geometry.fine_channels
-    repeats = repeats if which is Pass.DECONVOLUTION else 1
-    taps, place = (..., *layer.taps) if layer.taps else None, which.result
+def _routine(
+    problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule
+) -> Routine:
+    which, dtype, geometry = problem.which, problem.sum_dtype, layer.geometry
+    fixed = int(which), dtype.itemsize, tuple([axis[3:] for axis in geometry.axes]), schedule.method
+    most_threads = max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1)
+    shapes, place = [*map(geometry.shape, ROLES)], which.result
+    taps = (..., *layer.taps) if layer.taps else None
 
-    @functools.cache
-    def unmerged() -> Plan:
-        return options(problem, level, may_merge=False)[0].build(level)
+    def bias_of(b: Array) -> Array:
+        """Where taps act as channels, each needs its own."""
+        repeats = shapes[place][1] // len(b)
+        if repeats > 1:
+            b = broadcast_to(b[:, None], (len(b), repeats))
+        return CPU.packed(b, dtype).reshape(shapes[place][1:2])
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         arrays = [native.aligned(inputs[0]), native.aligned(inputs[1])]
         if layer.has_merged and not all(map(_may_reshape, arrays)):
-            return unmerged()(inputs, outputs, scalars)
+            return _ranked(problem, level, False)[0][1].build(level)(inputs, outputs, scalars)
         out = result = outputs[0]
         if place is not Role.W and taps:
             W = arrays[1][taps]
             copy_filters(cropped := CPU.empty(W.shape, W.dtype), W)
             arrays[1] = cropped
         elif place is not Role.W:
-            arrays[1] = np.ascontiguousarray(arrays[1])
+            arrays[1] = CPU.packed(arrays[1])
         elif taps or out.dtype != dtype:  # The core converts the other arrays as it goes.
             result = CPU.empty(out[taps].shape if taps else out.shape, dtype)
         arrays.insert(place, result)
-        bias = native.aligned(np.ascontiguousarray(inputs[2], dtype)) if inputs[2:] else None
-        bias = bias.repeat(repeats) if repeats > 1 and bias is not None else bias
-        threads = min(native.threads_for(cycles), most_threads)
-        shaped = tuple(map(np.ndarray.reshape, arrays, shapes))
-        convolve(
-            level.name,
-            threads,
-            *fixed,
-            sizes(threads),
-            schedule.reals,
-            shaped,
-            bias,
-            float(scalars[0]),
+        bias = bias_of(inputs[2]) if inputs[2:] else None
+        threads = min(native.threads_for(schedule.cycles), most_threads)
+        shaped = tuple([array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)])
+        cut = schedule.sizes(threads), schedule.reals
+        native.launch(
+            "convolve", level.name, threads, *fixed, *cut, shaped, bias, float(scalars[0])
         )
         if result is not out and taps:
-            assign(out, np.zeros((), out.dtype))
+            fill(out, 0.0)
             copy_filters(out[taps], result)
         elif result is not out:
             assign(out, result)

@@ -1,5 +1,7 @@
 // The methods as Python calls them. It is not trusted: every size is checked here.
 
+#include <limits>
+
 #include "devices/cpu/src/binding.hpp"
 #include "depthwise.hpp"
 #include "direct.hpp"
@@ -104,19 +106,38 @@ WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
   return schedule;
 }
 
+// Of W. An exponent of all ones carries into the sign's place.
+template <class T>
+bool is_finite(const Job& job) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  constexpr Bits sign = Bits(1) << (8 * sizeof(T) - 1);
+  constexpr Bits unit = Bits(1) << (std::numeric_limits<T>::digits - 1);
+  const Index bytes = job.filter_bytes(job.groups, 0, 0);
+  Bits found = 0;
+  for (Index i = 0; i < bytes; i += sizeof(T)) {
+    Bits bits;
+    std::memcpy(&bits, job.W + i, sizeof bits);
+    found |= (bits & ~sign) + unit;
+  }
+  return !(found & sign);
+}
+
 template <class T>
 void run(const Job& job, const std::string& method, Numbers numbers,
          const std::vector<double>& reals, const Kernels<T>& kernels) {
   require(job.pass != Pass::filter_gradient || job.W_item == sizeof(T),
           "a filter gradient must have the type of the sums");
-  if (method == "direct") return Direct<T>(job, direct_schedule(job, numbers), kernels).run();
   if (method == "gemm") return Gemm<T>(job, gemm_schedule(job, numbers), kernels).run();
   if (method == "depthwise") {
     require(job.coarse.channels == 1 && job.fine.channels == 1, "a group has several channels");
     return Depthwise<T>(job, numbers.take(1)[0], kernels).run();
   }
-  require(method == "winograd", "no such method");
-  Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
+  require(method == "direct" || method == "winograd", "no such method");
+  if (method == "direct") Direct<T>(job, direct_schedule(job, numbers), kernels).run();
+  else Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
+  // These two also multiply pixels by zeros, which takes a NaN to taps that never meet it.
+  if (job.pass == Pass::filter_gradient && !is_finite<T>(job))
+    Gemm<T>(job, {false, false, false, 128, 128, 128, 1, 1, {}}, kernels).run();
 }
 
 void convolve(const Call& call, Index pass, Index sum_item, const std::vector<Indices>& steps,

@@ -15,9 +15,14 @@ class Normalized(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def normalized(geometry: Geometry, may_merge: bool = True, may_crop: bool = True) -> Normalized:
     """Without `may_merge`, the coarse and the fine array keep all axes whose size is not 1."""
-    whole = tuple(slice(0, size) for size in geometry.kernel_size)
-    taps = tuple(map(_useful_taps, geometry.axes)) if may_crop else whole
-    axes = [axis for axis in map(_cropped, geometry.axes, taps) if axis != UNIT_AXIS]
+    axes, taps, is_cropped = [], [], False
+    for axis in geometry.axes:
+        taps.append(used := _useful_taps(axis) if may_crop else slice(0, axis.kernel))
+        if used.stop - used.start < axis.kernel or axis.coarse == 1:
+            is_cropped |= used.stop - used.start < axis.kernel
+            axis = _cropped(axis, used)
+        if axis != UNIT_AXIS:
+            axes.append(axis)
     channels, count = geometry.fine_channels, len(axes)
     if may_merge:
         for index in reversed(range(1, len(axes))):
@@ -27,8 +32,8 @@ def normalized(geometry: Geometry, may_merge: bool = True, may_crop: bool = True
             channels *= axes.pop(0).fine
     # A stride that is never taken may as well keep the windows apart.
     axes = [a._replace(stride=a.span) if a.coarse == 1 else a for a in axes]
-    simple = geometry._replace(fine_channels=channels, axes=tuple(axes or [UNIT_AXIS]))
-    return Normalized(simple, None if taps == whole else taps, len(axes) < count)
+    simple = Geometry(*geometry[:3], channels, tuple(axes or [UNIT_AXIS]))
+    return Normalized(simple, tuple(taps) if is_cropped else None, len(axes) < count)
 
 
 def _useful_taps(axis: Axis) -> slice:
@@ -58,9 +63,9 @@ def _merged(outer: Axis, inner: Axis) -> Axis | None:
 
 
 def _is_pointwise(axis: Axis) -> bool:
-    return axis == UNIT_AXIS._replace(coarse=axis.coarse, fine=axis.coarse)
+    return axis == (axis.coarse, axis.coarse, 1, 1, 1, 0)
 
 
 def _is_covered(axis: Axis) -> bool:
     """Whether one window covers it exactly."""
-    return axis == UNIT_AXIS._replace(fine=axis.fine, kernel=axis.fine)
+    return axis == (1, axis.fine, axis.fine, 1, 1, 0)

@@ -85,8 +85,8 @@ class Planes {
     for (size_t i = 0; i < job.axes.size(); ++i) {
       const PlaneAxis& axis =
           axes.emplace_back(job.axes[i], job.pass == Pass::deconvolution, unfolded[i]);
-      box.push_back(std::min(pixels[i], axis.pixels));
-      boxes.push_back(ceil_div(axis.pixels, box[i]));
+      boxes.push_back(ceil_div(axis.pixels, pixels[i]));
+      box.push_back(ceil_div(axis.pixels, boxes[i]));
       extents.push_back(box[i] + axis.halo);
       source_counts.push_back(axis.source.origins.size());
       target_counts.push_back(axis.target.origins.size());

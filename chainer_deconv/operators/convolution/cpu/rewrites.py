@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape, ceil_div
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
-from chainer_deconv.engine.operator import Arrays, Plan, Scalars
+from chainer_deconv.engine.operator import Arrays, Routine, Scalars
 from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
-from chainer_deconv.operators.copying import assign
+from chainer_deconv.operators.copying import assign, fill
 
 MOST_COPIED_BYTES = 24 << 20
 MOST_AXES = 6
@@ -24,8 +22,9 @@ class Rewrite(NamedTuple):
     suffix: str = ""  # of a candidate's name
     copied: int = 0  # elements of the coarse and the fine array
     filters_copied: int = 0
-    adapt: Callable[[Plan], Plan] = lambda plan: plan  # to the original problem
+    adapt: Callable[[Routine], Routine] = lambda routine: routine  # to the original problem
     copy_calls: int = 0
+    steps: tuple[Callable[[Problem], "Rewrite | None"], ...] = ()  # that led to it
 
     def then(self, inner: "Rewrite") -> "Rewrite":
         return Rewrite(
@@ -33,8 +32,9 @@ class Rewrite(NamedTuple):
             self.suffix + inner.suffix,
             self.copied + inner.copied,
             self.filters_copied + inner.filters_copied,
-            lambda plan: self.adapt(inner.adapt(plan)),
+            lambda routine: self.adapt(inner.adapt(routine)),
             self.copy_calls + inner.copy_calls,
+            self.steps + inner.steps,
         )
 
 
@@ -64,19 +64,19 @@ def _flipped(problem: Problem) -> Rewrite | None:
         coarse_channels=old.fine_channels, fine_channels=old.coarse_channels, axes=axes
     )
 
-    def adapt(plan: Plan) -> Plan:
+    def adapt(routine: Routine) -> Routine:
         def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
             x, W, *bias = inputs
             source = native.aligned(W).reshape(old.groups, old.coarse_channels, -1, old.taps)
             flipped = CPU.empty(new.shape(Role.W), problem.sum_dtype)
             target = flipped.reshape(old.groups, old.fine_channels, -1, old.taps)
             copy_filters(target, source[..., ::-1].swapaxes(1, 2), channels=2)
-            plan((x, flipped, *bias), outputs, scalars)
+            routine((x, flipped, *bias), outputs, scalars)
 
         return run
 
     rewritten = problem._replace(which=Pass.CONVOLUTION, geometry=new)
-    return Rewrite(rewritten, ", flipped", 0, math.prod(old.shape(Role.W)), adapt, 1)
+    return Rewrite(rewritten, ", flipped", 0, math.prod(old.shape(Role.W)), adapt, 1, (_flipped,))
 
 
 def _in_phases(problem: Problem) -> Rewrite | None:
@@ -94,7 +94,7 @@ def _in_phases(problem: Problem) -> Rewrite | None:
         return None
     new, padded = old._replace(axes=tuple(axes)), old._replace(axes=tuple(whole))
 
-    def adapt(plan: Plan) -> Plan:
+    def adapt(routine: Routine) -> Routine:
         def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
             (out,), shape = outputs, padded.shape(which.result)
             operands = [
@@ -102,7 +102,7 @@ def _in_phases(problem: Problem) -> Rewrite | None:
                 for array, role in zip(inputs, which.operands, strict=False)
             ]
             result = out if out.shape == shape else CPU.empty(shape, out.dtype)
-            plan((*operands, *inputs[2:]), (result.reshape(new.shape(which.result)),), scalars)
+            routine((*operands, *inputs[2:]), (result.reshape(new.shape(which.result)),), scalars)
             if result is not out:
                 assign(out, result[tuple(map(slice, out.shape))])
 
@@ -110,13 +110,15 @@ def _in_phases(problem: Problem) -> Rewrite | None:
 
     copied = [padded.shape(role) for role in Role if padded.shape(role) != old.shape(role)]
     rewritten = problem._replace(geometry=new)
-    return Rewrite(rewritten, ", in phases", sum(map(math.prod, copied)), 0, adapt, 2)
+    return Rewrite(
+        rewritten, ", in phases", sum(map(math.prod, copied)), 0, adapt, 2, (_in_phases,)
+    )
 
 
 def _padded(array: Array, shape: Shape) -> Array:
     if array.shape == shape:
         return array
     whole = CPU.empty(shape, array.dtype)
-    assign(whole, np.zeros((), array.dtype))
+    fill(whole, 0.0)
     assign(whole[tuple(map(slice, array.shape))], native.aligned(array))
     return whole

@@ -1,5 +1,6 @@
 """What the methods' planners share."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -39,12 +40,17 @@ class Schedule(NamedTuple):
     items: int  # that threads can share
     shared_bytes: int = PARTIAL_SUM_BYTES  # of workspace for all
     reals: tuple[float, ...] = ()
+    known_cycles: float = 0
+
+    def settled(self) -> "Schedule":
+        """One that is quick to use again and again."""
+        return self._replace(sizes=functools.cache(self.sizes), known_cycles=self.cycles, terms={})
 
     @property
     def cycles(self) -> float:
         """An estimate for one core."""
         costs = COSTS[self.method]
-        return sum(costs[term] * count for term, count in self.terms.items())
+        return self.known_cycles or sum(costs[term] * count for term, count in self.terms.items())
 
     @property
     def rank(self) -> float:

@@ -77,8 +77,10 @@ class Winograd {
     pixels_.push_back(
         upward ? std::max(axis.coarse, ceil_div(axis.fine + axis.pad, axis.stride) - overlap)
                : axis.coarse);
-    box_.push_back(
-        std::min(std::max(schedule_.box[i], overlap / tile + 1), ceil_div(pixels_[i], tile)));
+    const Index most = std::max(schedule_.box[i], overlap / tile + 1);
+    const Index count =
+        std::max<Index>(ceil_div(pixels_[i] - overlap, times(most, tile) - overlap), 1);
+    box_.push_back(ceil_div(pixels_[i] + (count - 1) * overlap, count * tile));
     const Index covered = box_[i] * tile;
     advances_.push_back(covered >= pixels_[i] ? covered : covered - overlap);
     boxes_.push_back(1 + ceil_div(std::max<Index>(pixels_[i] - covered, 0), advances_[i]));

@@ -6,7 +6,7 @@ from typing import cast
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda.device import Gpu, by_value
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.cuda import planning
 from chainer_deconv.operators.convolution.gpu.program import Program
@@ -20,17 +20,19 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     except Refusal as refusal:
         return [reserve._replace(name=f"columns, since {refusal}")]
     own = [
-        Candidate(each.name, functools.partial(_plan, problem, each), not each.is_promising, True)
+        Candidate(
+            each.name, functools.partial(_routine, problem, each), not each.is_promising, True
+        )
         for each in planning.programs(problem, settings, limits)
     ]
     return [*own, reserve]
 
 
-def _plan(problem: Problem, program: Program) -> Plan:
+def _routine(problem: Problem, program: Program) -> Routine:
     return cast(Gpu, problem.device).on_any_arrays(launching(problem, program), problem.dtype)
 
 
-def launching(problem: Problem, program: Program) -> Plan:
+def launching(problem: Problem, program: Program) -> Routine:
     """For packed arrays of the problem's widest type."""
     device, sum_dtype = cast(Gpu, problem.device), problem.sum_dtype
     launches = [

@@ -1,4 +1,4 @@
-"""Plan product.cu: deconvolution and convolution on tensor cores."""
+"""Routine product.cu: deconvolution and convolution on tensor cores."""
 
 import functools
 import itertools

@@ -13,7 +13,7 @@ from chainer_deconv.core.integers import packed_strides
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda.cudnn import handle, lock
 from chainer_deconv.devices.cuda.device import Gpu
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution.cuda import launching
 from chainer_deconv.operators.convolution.cudnn import planning
 from chainer_deconv.operators.convolution.geometry import Pass, Role
@@ -64,7 +64,7 @@ class _Graph:
         count = self.graph.get_execution_plan_count()
         return [self.graph.get_plan_name_at_index(index) for index in range(count)]
 
-    def build(self, index: int) -> Plan:
+    def build(self, index: int) -> Routine:
         try:
             with lock:
                 self._select(index)
@@ -73,7 +73,7 @@ class _Graph:
             raise Refusal(f"no engine suits the settings ({_first_line(error)})") from None
         if self.workspace_limit is not None and size > self.workspace_limit:
             raise Refusal(f"needs {size} bytes of workspace, over the limit {self.workspace_limit}")
-        plan: Plan = functools.partial(self._execute, index, size)
+        plan: Routine = functools.partial(self._execute, index, size)
         if self.layout.has_margins:
             plan = functools.partial(self._with_margins, plan)
         if self.problem.dtypes[3:] or self.problem.is_rectified or self.may_spread_nan:
@@ -88,7 +88,9 @@ class _Graph:
             self.graph.build_plan_at_index(index)
             self.selected = index
 
-    def _with_margins(self, plan: Plan, inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+    def _with_margins(
+        self, plan: Routine, inputs: Arrays, outputs: Arrays, scalars: Scalars
+    ) -> None:
         (first, second), (out,) = inputs[:2], outputs
         wide = self.device.xp.zeros(self.layout.geometry.shape(Role.FINE), out.dtype)
         inside = wide[(..., *self.layout.inside)]
@@ -139,7 +141,7 @@ class _Graph:
         return first, second, result
 
 
-def _in_turn(plans: tuple[Plan, ...], inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+def _in_turn(plans: tuple[Routine, ...], inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
     for plan in plans:
         plan(inputs, outputs, scalars)
 

@@ -1,4 +1,4 @@
-"""Plan direct.cl and direct_gradient.cl, which suit any device and any dtype."""
+"""Routine direct.cl and direct_gradient.cl, which suit any device and any dtype."""
 
 import math
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ import numpy as np
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.opencl.device import Queue, serving
-from chainer_deconv.engine.operator import Arrays, Candidate, Plan, Scalars
+from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution.gpu.program import Program
 from chainer_deconv.operators.convolution.opencl import planning
 from chainer_deconv.operators.convolution.problem import Problem
@@ -21,13 +21,13 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     return [
         Candidate(
             f"{program.name} on {device.hardware.name}",
-            functools.partial(_plan, problem, device, program),
+            functools.partial(_routine, problem, device, program),
         )
         for program in planning.programs(problem, device.limits)
     ]
 
 
-def _plan(problem: Problem, device: Queue, program: Program) -> Plan:
+def _routine(problem: Problem, device: Queue, program: Program) -> Routine:
     launchers = [device.launcher(program.source, launch) for launch in program.launches]
     sizes = np.array(program.sizes, f"i{program.number_bytes}")
     dtype, as_sum, is_here = problem.dtype, problem.sum_dtype.type, device is problem.device

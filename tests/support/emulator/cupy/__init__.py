@@ -65,8 +65,19 @@ class ndarray:
     __array_ufunc__ = __hash__ = None
     __array_priority__ = 100
 
-    def __init__(self, host, memory):
-        if isinstance(host, tuple):  # As in CuPy: a shape and a dtype.
+    def __init__(self, host, memory, pointer=None, strides=None):
+        if pointer:
+            facts = {
+                "shape": host,
+                "typestr": np.dtype(memory).str,
+                "strides": strides,
+                "version": 3,
+            }
+            place = types.SimpleNamespace(
+                __array_interface__=facts | {"data": (pointer.mem.ptr, False)}
+            )
+            host, memory = np.asarray(place), pointer.mem
+        elif isinstance(host, tuple):  # As in CuPy: a shape and a dtype.
             host, memory = (fresh := empty(host, memory))._host, fresh._memory
         self._host, self._memory, self.device = host, memory, cuda.DEVICE
         self.data = cuda.MemoryPointer(memory, host.ctypes.data)

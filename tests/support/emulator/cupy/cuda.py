@@ -22,6 +22,13 @@ FACTS = {  # Tensor cores are slow to emulate, and these are few multiprocessors
 }
 
 
+STATIC, MOST_DYNAMIC, STATIC_SHARED_BYTES = 1, 8, 128
+
+
+class DriverError(RuntimeError):
+    pass
+
+
 class Device(contextlib.nullcontext):
     id = 0
 
@@ -40,11 +47,17 @@ class Stream:
         self.ptr, self.captured = id(self), None
 
     def __enter__(self):
-        _streams.append(self)
+        _entered.append(self)
+        _streams[-1] = self
         return self
 
     def __exit__(self, *_):
-        _streams.pop()
+        _entered.pop()
+        _streams[-1] = _entered[-1]  # As in CuPy, that forgets what `use` has chosen.
+
+    def use(self):
+        _streams[-1] = self
+        return self
 
     def begin_capture(self):
         assert self.captured is None and self is not Stream.null
@@ -56,6 +69,10 @@ class Stream:
 
     def synchronize(self):
         refuse_capture("waiting")
+
+
+class ExternalStream(Stream):
+    pass
 
 
 def get_current_stream():
@@ -81,6 +98,11 @@ class Memory:
     def __del__(self):
         assert (self.bytes[-GUARD:] == 255).all(), "something wrote beyond an array"
         self.free.append(self.bytes)
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr = ptr
 
 
 class MemoryPointer:
@@ -140,6 +162,11 @@ class Value(bytes):
 class Function:
     def __init__(self, library, name):
         self.library, self.name, self.ptr = library, name, id(self)
+        self.sizes = emulation.argument_sizes(library, name)
+        self.attributes = {
+            STATIC: STATIC_SHARED_BYTES,
+            MOST_DYNAMIC: (48 << 10) - STATIC_SHARED_BYTES,
+        }
         _functions[self.ptr] = self
 
     def __call__(self, grid, block, arguments, shared_bytes=0):
@@ -147,13 +174,13 @@ class Function:
             np.int64(each.ptr).tobytes() if isinstance(each, MemoryPointer) else bytes(each)
             for each in arguments
         ]
-        self.sizes = [*map(len, values)]
+        if shared_bytes > self.attributes[MOST_DYNAMIC]:
+            raise DriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
         launch = self.library, self.name, *grid, *block, shared_bytes, values
         enqueue(lambda: emulation.launch(*launch))
 
 
 def _launch_kernel(pointer, *numbers):
-    """The driver knows the arguments' sizes. Here they are those of an earlier launch."""
     function, (*shape, shared_bytes, stream, table, extra) = _functions[pointer], numbers
     assert shape[1:3] == shape[4:] == [1, 1] and stream == get_current_stream().ptr and not extra
     places = (ctypes.c_uint64 * len(function.sizes)).from_address(table)
@@ -162,10 +189,19 @@ def _launch_kernel(pointer, *numbers):
 
 DEVICE, DEFAULT_POOL, Stream.null = Device(), MemoryPool(), Stream()
 Event = cublas = None  # Chainer imports them.
-_streams, _allocators = [Stream.null], [DEFAULT_POOL.malloc]
+_streams, _entered, _allocators = [Stream.null], [Stream.null], [DEFAULT_POOL.malloc]
 _functions = weakref.WeakValueDictionary()
 
-driver = types.SimpleNamespace(launchKernel=_launch_kernel)
+driver = types.SimpleNamespace(
+    launchKernel=_launch_kernel,
+    CUDADriverError=DriverError,
+    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES=STATIC,
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES=MOST_DYNAMIC,
+    funcGetAttribute=lambda attribute, pointer: _functions[pointer].attributes[attribute],
+    funcSetAttribute=lambda pointer, key, value: _functions[pointer].attributes.update(
+        {key: value}
+    ),
+)
 function = types.SimpleNamespace(CNumpyArray=Value)
 runtime = types.SimpleNamespace(
     is_hip=False,

@@ -62,6 +62,13 @@ class Object {
   void set(PyObject* name, PyObject* value) const { checked(PyObject_SetAttr(held_, name, value)); }
   Object attributes() const { return own(PyObject_GenericGetDict(held_, nullptr)); }
   Object type() const { return reinterpret_cast<PyObject*>(Py_TYPE(held_)); }
+  // It is None if the attribute is missing.
+  Object get_or_none(PyObject* name) const {
+    PyObject* result;
+    in_python([&] { result = PyObject_GetAttr(held_, name); });
+    if (result || !PyErr_ExceptionMatches(PyExc_AttributeError)) return own(result);
+    return PyErr_Clear(), Py_None;
+  }
   Object at(Py_ssize_t index) const { return own(PySequence_GetItem(held_, index)); }
 
   // Of a dict. It is empty if the key is missing.
@@ -80,7 +87,7 @@ class Object {
 
   template <class... Arguments>
   Object operator()(const Arguments&... arguments) const {
-    PyObject *const all[] = {arguments..., nullptr}, *result;
+    PyObject *const all[] = {arguments..., nullptr}, *result = nullptr;
     in_python([&] { result = PyObject_Vectorcall(held_, all, sizeof...(arguments), nullptr); });
     return own(result);
   }
@@ -90,6 +97,8 @@ class Object {
 };
 
 inline Object number(long long value) { return Object::own(PyLong_FromLongLong(value)); }
+
+inline Object real(double value) { return Object::own(PyFloat_FromDouble(value)); }
 
 class Tuple : public Object {
  public:

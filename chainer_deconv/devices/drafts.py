@@ -1,0 +1,116 @@
+"""A plan in the making: its arrays, and a list of launches.
+
+While a draft is open, devices give slots instead of new arrays, and add to the list instead of
+launching. So one function, written for arrays, can either do its work or plan it.
+"""
+
+import contextvars
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.integers import Shape
+from chainer_deconv.devices import arenas
+from chainer_deconv.devices.slots import Address, Number, Slot
+
+CORE, GPU, LIBRARY = range(3)  # what a launch runs; engine/src/plan.hpp has them too
+
+OPEN: contextvars.ContextVar["Draft | None"] = contextvars.ContextVar("draft", default=None)
+current = OPEN.get
+
+T = TypeVar("T")
+
+
+class Launch(NamedTuple):
+    kind: int
+    function: Any
+    arguments: Sequence[Any]
+
+
+class Draft:
+    """Its arrays are numbered: first the inputs, and then those that it makes."""
+
+    def __init__(self, device: Any) -> None:
+        self.device, self.inputs, self.numbers = device, 0, 0
+        self.made: list[Slot] = []
+        self.launches: list[Launch] = []
+        self.derived: list[tuple[Callable[[float], Any], int]] = []  # numbers, from earlier ones
+        self.owned: list[object] = []  # what holds the GPU's kernels and tables
+
+    def input(self, array: Array) -> Slot:
+        self.inputs += 1
+        offset = self.device.misalignment(array)
+        return Slot(self.device, self.inputs - 1, array.shape, array.dtype, array.strides, offset)
+
+    def number(self, value: Any) -> Number:
+        self.numbers += 1
+        return Number(self.numbers - 1, int(value > 0) - int(value < 0))
+
+    def empty(self, shape: Shape, dtype: Dtype) -> Slot:
+        self.made.append(slot := Slot(self.device, self.inputs + len(self.made), shape, dtype))
+        return slot
+
+    def temporaries(self, results: Sequence[Slot | None]) -> tuple[dict[int, int], int]:
+        """By number, the offsets of those that are no results, in one arena. And its size."""
+        kept = {each.number for each in results if each is not None}
+        sizes = {each.number: each.nbytes for each in self.made if each.number not in kept}
+        if len(sizes) < 2:
+            return dict.fromkeys(sizes, 0), sum(sizes.values())
+        uses = [[*_numbers_in(launch.arguments)] for launch in self.launches]
+        return arenas.lay_out(sizes, uses)
+
+    def bound(self, launch: Launch, offsets: dict[int, int]) -> Launch:
+        """A call of a library, as a function of the plan's arrays, its arena and its numbers."""
+        made, first = self.made, self.inputs
+
+        def real(
+            value: Any, arrays: Sequence[Array], arena: Array, numbers: Sequence[float]
+        ) -> Any:
+            if type(value) is Slot:
+                if (offset := offsets.get(value.number)) is None:
+                    return value.taken_from(arrays[value.number])
+                whole = made[value.number - first]
+                part = arena[offset : offset + whole.nbytes].view(whole.dtype)
+                return value.taken_from(part.reshape(whole.shape))
+            if type(value) in (tuple, list):
+                return tuple([real(each, arrays, arena, numbers) for each in value])
+            return numbers[value.index] if type(value) is Number else value
+
+        _, function, arguments = launch
+        return Launch(LIBRARY, lambda *given: function(*real(arguments, *given)), ())
+
+
+def call(function: Callable[..., object], *arguments: Any) -> None:
+    """Run a function of the array library's, which writes into some of its arguments."""
+    if draft := current():
+        draft.launches.append(Launch(LIBRARY, function, arguments))
+    else:
+        function(*arguments)
+
+
+def derived(function: Callable[[float], Any], number: Any) -> Any:
+    """The function of a number. It must keep the sign."""
+    if type(number) is not Number or not (draft := current()):
+        return float(function(number))
+    draft.derived.append((function, number.index))
+    return Number(draft.numbers + len(draft.derived) - 1, number.sign)
+
+
+def within(draft: Draft | None, function: Callable[..., T], *arguments: Any) -> T:
+    token = OPEN.set(draft)
+    try:
+        return function(*arguments)
+    finally:
+        OPEN.reset(token)
+
+
+at_once = functools.partial(within, None)  # for work that a plan needs done, such as timing
+
+
+def _numbers_in(arguments: Sequence[Any]) -> Iterator[int]:
+    for each in arguments:
+        if type(each) in (Slot, Address):
+            yield each.number
+        elif type(each) in (tuple, list):
+            yield from _numbers_in(each)

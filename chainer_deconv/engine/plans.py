@@ -1,0 +1,91 @@
+"""Plan a function of arrays once, and from then on launch its kernels without Python.
+
+The C++ in ``src`` finds a call's plan by its key, and launches it. Without the core, and for a call
+that a plan cannot serve, the same function runs on the arrays themselves.
+"""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chainer_deconv.core import settings
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.errors import DECLINES, Refusal
+from chainer_deconv.devices import device_of, drafts
+from chainer_deconv.devices.cpu import cores, native
+from chainer_deconv.devices.drafts import LIBRARY, Draft
+from chainer_deconv.devices.slots import Slot
+
+Plan = Any  # an object of the core's
+Compute = Callable[..., Sequence[Array]]  # It takes options, and then arrays.
+
+_BYTES = np.dtype("u1")
+
+
+def finished(draft: Draft, results: Sequence[Slot | None]) -> Plan:
+    offsets, size = draft.temporaries(results)
+    maker, launches = draft.device.maker, draft.launches
+    return core.make_plan(
+        None if draft.device.is_host else draft.device,
+        [offsets[s.number] if s.number in offsets else maker(s.shape, s.dtype) for s in draft.made],
+        maker((size,), _BYTES) if offsets else None,
+        draft.derived,
+        [draft.bound(each, offsets) if each.kind == LIBRARY else each for each in launches],
+        results,
+        draft.inputs,
+        draft.owned,
+    )
+
+
+def draft_for(arrays: Sequence[Array]) -> Draft | None:
+    """None if they are not plain arrays of one device."""
+    device = device_of(arrays[0])
+    return Draft(device) if all(map(device.is_plain, arrays)) else None
+
+
+def _plan(compute: Compute, options: Any, arrays: Sequence[Array]) -> Plan | None:
+    """A faulty call gets none, so that the arrays themselves raise the error."""
+    try:
+        if draft := draft_for(arrays):
+            return finished(
+                draft, drafts.within(draft, compute, options, *map(draft.input, arrays))
+            )
+    except (MemoryError, *DECLINES):
+        pass
+    return None
+
+
+def _run(compute: Compute, options: Any, arrays: Sequence[Array]) -> Sequence[Array]:
+    return drafts.at_once(compute, options, *arrays)
+
+
+call: Callable[[Compute, Any, Sequence[Array]], Sequence[Array]]
+"""``compute(options, *arrays)``. It must be a function of a module, and never read values."""
+
+try:
+    core: Any = native.core()
+except Refusal:
+    core, call = None, _run
+else:
+    call = core.call
+    core.bind_engine(
+        types.SimpleNamespace(
+            host_array=np.ndarray,
+            host_number=(np.floating, np.integer),
+            dtype=np.dtype,
+            configured=settings.CONFIGURED,
+            forced=(*settings.FORCED, cores.workers),
+            places=settings.PLACES,
+            draft=drafts.OPEN,
+            failures=(MemoryError, *DECLINES),
+            plan=_plan,
+            run=_run,
+        )
+    )
+
+
+def forget() -> None:
+    if core:
+        core.forget()
