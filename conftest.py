@@ -63,6 +63,7 @@ class Backend:
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="test the CUDA back ends instead")
+    parser.addoption("--one-in", type=int, default=1, help="run a sample of each test's cases")
     parser.addoption(
         "--opencl",
         choices=["skip", "if-present", "sample", "all"],
@@ -136,8 +137,15 @@ def pytest_collection_modifyitems(config, items):
                 return False
         return bool(name or marked) if on_gpu else not marked
 
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    def is_sampled(item):
+        """Every test keeps its first case."""
+        is_first = firsts.setdefault(item.nodeid.partition("[")[0], item) is item
+        return is_first or not zlib.crc32(item.name.encode()) % config.getoption("--one-in")
+
+    firsts = {}
+    kept = dict.fromkeys(filter(is_sampled, filter(is_wanted, items)))
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ class Case(NamedTuple):
     name: str
     make: Callable[[], Run]  # Each side makes its own, from one seed.
     target: float
-    is_cold: bool = False  # Each round starts without plans, as a new process does.
+    epoch: int = 0  # If it is 1 or 2, each round starts as a new process does, and times that run.
     peer: Callable[[], Run] | None = None  # by default the same, in stock Chainer
 
 
@@ -59,7 +59,7 @@ def cases(machine: Machine) -> Iterator[Case]:
         return [L.Convolution2D(3, 8, 3, pad=1), F.relu, down, F.relu, up]
 
     def blocks() -> list[Any]:
-        widths = [(16 + i, 17 + i) for i in range(10)]
+        widths = [(16, 32), *[(32, 32)] * 9]
         layers = [
             (L.Convolution1D(*w, 3, pad=1), L.BatchNormalization(w[1]), F.relu) for w in widths
         ]
@@ -105,21 +105,22 @@ def cases(machine: Machine) -> Iterator[Case]:
     )
     nine = lambda: [L.Convolution1D(32, 32, 3, pad=1) for _ in range(9)]  # noqa: E731
     yield Case(
-        "training, new lengths", bind(epoch, three, [(4, 32, n) for n in lengths], True), 1.2, True
+        "training, new lengths", bind(epoch, three, [(4, 32, n) for n in lengths], True), 1.2, 1
     )
     yield Case(
-        "training, new sides", bind(epoch, planar, [(2, 3, *s) for s in sides], True), 1.2, True
+        "training, new sides", bind(epoch, planar, [(2, 3, *s) for s in sides], True), 1.2, 1
     )
     yield Case(
         "inference, new lengths",
         bind(epoch, nine, [(1, 32, n + 90) for n in lengths], False),
         1.5,
-        True,
+        1,
     )
     yield Case(
         "10 blocks, 200 lengths again",
         bind(epoch, blocks, [(4, 16, n) for n in range(50, 250)], True),
         2.5,
+        2,
     )
     yield Case("100 rates", bind(updates, 100), 1)
     yield Case("one parameter", bind(updates, 1), 0.95)
@@ -139,7 +140,7 @@ def cases(machine: Machine) -> Iterator[Case]:
             f"tiny deconvolution, {name}",
             bind(tiny, True, backward),
             1,
-            False,
+            0,
             bind(tiny, False, backward),
         )
 
@@ -170,10 +171,12 @@ def measure(case: Case, machine: Machine, rounds: int) -> list[float]:
         raise SystemExit(f"{case.name}: the results differ")
     for _ in range(rounds):
         for (run, state), times in zip(sides, samples, strict=True):
-            if case.is_cold:
+            if case.epoch:
                 forget()
-            machine.rest()
             with state():
+                if case.epoch == 2:
+                    run()
+                machine.rest()
                 times.append(machine.seconds(run))
     return [*map(statistics.median, samples)]
 
@@ -189,7 +192,8 @@ def planning_seconds(machine: Machine) -> float:
 
     def difference() -> float:
         forget(), ops.convolution(machine.xp.ones((2, 32, 200), "f")[:1, :, ::-1], W, pad=1)
-        return (machine.seconds(run) - machine.seconds(run)) / len(inputs)
+        first, _, warm = (machine.seconds(run) for _ in range(3))
+        return (first - warm) / len(inputs)
 
     return statistics.median(difference() for _ in range(15))
 
@@ -201,7 +205,6 @@ def table(machine: Machine, rounds: int) -> str:
         rows.append(
             [case.name, *map(report.number, (1e3 * ours, 1e3 * peer, peer / ours, case.target))]
         )
-    return (
-        f"{machine.describe()}. The peer is stock Chainer, or for the tiny deconvolution PyTorch.\n\n"
-        f"{report.rst_table(rows)}\n\nPlanning a warm layer at a new size: {1e6 * planning_seconds(machine):.0f} µs.\n"
-    )
+    heading = f"{machine.describe()}.\nThe peer is stock Chainer, or for the tiny layer PyTorch."
+    planning = f"Planning a warm layer at a new size: {1e6 * planning_seconds(machine):.0f} µs."
+    return f"{heading}\n\n{report.rst_table(rows)}\n{planning}\n"

@@ -46,7 +46,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_load(_HOMES[name]), name)
+    return globals().setdefault(name, getattr(_load(_HOMES[name]), name))
 
 
 def __dir__() -> list[str]:

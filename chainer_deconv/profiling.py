@@ -26,7 +26,7 @@ from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.compiled import steps
 from chainer_deconv.graph.quick import QuickNode
 from chainer_deconv.graph.rules import TABLE
-from chainer_deconv.patching import table, update
+from chainer_deconv.patching import table, update, update_rules
 
 FORWARD, BACKWARD, OPTIMIZER = PHASES = "forward", "backward", "optimizer"
 GRAPH, SUMMING, NO_KERNEL = "(walking the graph)", "(summing gradients)", table.NO_KERNEL
@@ -216,16 +216,19 @@ def _has_kernel(node: Any) -> bool:
 
 
 def _fault(node: Any) -> str | None:
-    """If the program has replaced the forward method itself, nothing of ours runs that could say so."""
+    """If the program has replaced the forward method itself, nothing of ours runs that could say
+    so."""
     return rules.forward.guard() if (rules := TABLE.get(type(node))) and rules.forward else None
 
 
 def _of_rule(rule: Any, *_: Any) -> Section:
-    return Section(Layer(_kind(rule)), OPTIMIZER, None, type(rule) in update.RECIPES)
+    return Section(Layer(_kind(rule)), OPTIMIZER, None, type(rule) in update_rules.RECIPES)
 
 
 def _of_hook(hookable: Any, hook: Any, *_: Any) -> Section:
-    return Section(Layer(_kind(hook)), OPTIMIZER, None, type(hook) is update.WeightDecay)
+    return Section(
+        Layer(_kind(hook)), OPTIMIZER, None, type(hook) is chainer.optimizer_hooks.WeightDecay
+    )
 
 
 def _kind(owner: Any) -> str:

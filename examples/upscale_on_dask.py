@@ -6,16 +6,18 @@ from pathlib import Path
 import chainer
 import dask.array
 import distributed
+import numpy as np
 
 import chainer_deconv
 
 
 def upscaler() -> chainer.Link:
     """Untrained. Put your own model here."""
+    weights = chainer.initializers.HeNormal(rng=np.random.RandomState(0))
     return chainer.Sequential(
-        chainer.links.Convolution3D(1, 16, 3, pad=1),
+        chainer.links.Convolution3D(1, 16, 3, pad=1, initialW=weights),
         chainer.functions.relu,
-        chainer.links.Deconvolution3D(16, 1, 4, 2, 1),
+        chainer.links.Deconvolution3D(16, 1, 4, 2, 1, initialW=weights),
     )
 
 

@@ -1,4 +1,5 @@
 import re
+import runpy
 import sys
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import zarr
 from PIL import Image
 from programs import EXAMPLES, output
+from reference import assert_close
 
 
 @pytest.mark.parametrize("script", ["upscale_photo.py", "upscale_scan.py"])
@@ -16,7 +18,12 @@ def test_training_improves_the_held_out_score(script, tmp_path):
         scores.append(float(re.search(r"network: ([\d.]+) dB", output(*command))[1]))
     assert scores[1] > scores[0] + 0.3
     with Image.open(picture) as image:
-        assert image.width > image.height
+        sheet = np.asarray(image, float)[28:]
+    # Interpolation, the network and the original, with gaps of 6 pixels.
+    cubic, network, original = (
+        each[:, :-6] for each in np.split(np.pad(sheet, [(0, 0), (0, 6), (0, 0)]), 3, 1)
+    )
+    assert 0 < abs(network - original).mean() < original.std() / 3 and (network != cubic).any()
 
 
 @pytest.mark.parametrize(("channels", "mode"), [(3, "RGB"), (1, "RGBA")])
@@ -41,12 +48,16 @@ def test_features_are_learned_and_shown(tmp_path):
     command = [sys.executable, EXAMPLES / "visualize_features.py", "--steps", "120"]
     assert int(re.match(r"\d+", output(*command, cwd=tmp_path))[0]) > 30  # Chance is 12.
     with Image.open(tmp_path / "features.png") as image:
-        assert np.asarray(image)[132:224, :96].std() > 5  # the first projection
+        first, second = (np.asarray(image)[132:224, left : left + 96] for left in (0, 104))
+    assert first.std() > 5 and second.std() > 5 and (first != second).any()  # two projections
 
 
 def test_zarr_to_zarr(tmp_path):
-    zarr.save(tmp_path / "small.zarr", np.random.default_rng(0).integers(9, size=(20, 9, 12)))
+    zarr.save(
+        tmp_path / "small.zarr", small := np.random.default_rng(0).integers(9, size=(20, 9, 12))
+    )
     command = [sys.executable, EXAMPLES / "upscale_on_dask.py", "small.zarr", "large.zarr"]
     output(*command, "--tile", "8", cwd=tmp_path)
     large = zarr.load(tmp_path / "large.zarr")
-    assert large.shape == (40, 18, 24) and large.all()
+    model = runpy.run_path(EXAMPLES / "upscale_on_dask.py")["upscaler"]()
+    assert_close(large, model(small[None, None].astype("f")).array[0, 0])

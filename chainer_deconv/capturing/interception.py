@@ -75,7 +75,8 @@ def is_active() -> bool:
 
 @contextlib.contextmanager
 def noting_streams(device: Any) -> Iterator[list[str]]:
-    """Lists the lines at which this thread turns to another stream. No graph would have that work."""
+    """Lists the lines at which this thread turns to another stream. No graph would have that
+    work."""
     cuda, thread, lines = device.xp.cuda, threading.get_ident(), list[str]()
     home = cuda.get_current_stream().ptr
 

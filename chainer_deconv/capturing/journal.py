@@ -10,6 +10,7 @@ import numpy as np
 
 from chainer_deconv.capturing import values
 from chainer_deconv.graph.origin import calling_line
+from chainer_deconv.graph.quick import ARRAYS
 
 
 class Entry(NamedTuple):
@@ -26,7 +27,8 @@ class Journal:
         self.entries.append(Entry(what, calling_line(), repr(values.mapped(_described, given))))
 
     def noting(self, name: str) -> Callable[..., Any]:
-        """A wrapper for one of CuPy's functions, or for applying a node. What it calls is its own."""
+        """A wrapper for one of CuPy's functions, or for applying a node. What it calls is its
+        own."""
 
         def wrapper(stock: Any, /, *arguments: Any, **named: Any) -> Any:
             if self._is_within:
@@ -55,11 +57,5 @@ def _described(value: Any) -> object:
     if isinstance(value, (*values.CONSTANTS, slice, np.dtype, type)):
         return value
     if isinstance(value, np.ndarray):
-        return value.shape, zlib.crc32(
-            np.ascontiguousarray(value).view("u1") if value.dtype != object else b""
-        )
-    return (
-        getattr(value, "shape", None)
-        if isinstance(value, (chainer.Variable, *values.ARRAYS))
-        else type(value)
-    )
+        return value.shape, zlib.crc32(value.tobytes())
+    return value.shape if isinstance(value, (chainer.Variable, *ARRAYS)) else type(value)

@@ -38,7 +38,8 @@ def tell_of_wscale(stock: Callable[..., Any], link: Any, *arguments: Any, **name
         and os.environ.get("_CHAINER_DECONV_ALIASES") is not None
     ):
         warnings.warn(
-            f"the sixth argument of {type(link).__name__}, {nobias:.3g}, was wscale in Chainer 1 and is "
+            f"the sixth argument of {type(link).__name__}, {nobias:.3g}, was wscale in Chainer 1 "
+            f"and is "
             "nobias now. So this layer has no bias, and load_npz ignores a saved one. Remove the "
             f"argument, or give initialW=chainer.initializers.LeCunNormal({nobias:.3g})",
             stacklevel=3,

@@ -39,8 +39,12 @@ def parse_options(
 ) -> Options:
     given = ndim, stride, pad, outsize, dilate, groups, output_padding
     # Parsing takes as long as a small layer. Other forms cannot be keys, or equal 1 as 1.0 does.
+    if _PLAIN.issuperset(map(type, given)):
+        return _parse_once(*given)
     for value in given:
-        if type(value) not in _PLAIN and (type(value) is not tuple or {*map(type, value)} - _PLAIN):
+        if type(value) not in _PLAIN and not (
+            type(value) is tuple and _PLAIN.issuperset(map(type, value))
+        ):
             return _parse(*given)
     return _parse_once(*given)
 

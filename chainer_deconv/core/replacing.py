@@ -24,7 +24,7 @@ class _Place:
             return self.call(*arguments, **named)
 
         self.stand_in: Any = stand_in
-        self.stand_in._replaces = stand_in, self.stock  # A user's `wraps` copies this too.
+        vars(stand_in)["_replaces"] = stand_in, self.stock  # A user's `wraps` copies this too.
 
     def remove(self, entry: tuple[int, Wrapper]) -> None:
         with _lock:

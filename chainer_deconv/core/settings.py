@@ -30,10 +30,12 @@ CONFIGURED = (
     "schedule_func",
 )
 FORCED = forced_backend, forced_device
-_VARIABLES = map(
-    os.environ.encodekey, (BACKEND_VARIABLE, DEVICE_VARIABLE, SIMD_VARIABLE, THREADS_VARIABLE)
+_VARIABLES = BACKEND_VARIABLE, DEVICE_VARIABLE, SIMD_VARIABLE, THREADS_VARIABLE
+_ENVIRONMENT, _KEYS = (
+    vars(os.environ)["_data"],
+    {name: os.environ.encodekey(name) for name in _VARIABLES},
 )
-PLACES = (globals(), "workspace_limit"), *[(vars(os.environ)["_data"], key) for key in _VARIABLES]
+PLACES = (globals(), "workspace_limit"), *[(_ENVIRONMENT, key) for key in _KEYS.values()]
 
 
 class Settings(NamedTuple):
@@ -49,16 +51,21 @@ class Settings(NamedTuple):
     opencl_device: str | None = None
 
 
+def variable(name: str) -> str | None:
+    value = _ENVIRONMENT.get(_KEYS[name])
+    return os.environ.decodevalue(value) if value else None
+
+
 def simd_level() -> str | None:
-    return os.environ.get(SIMD_VARIABLE) or None
+    return variable(SIMD_VARIABLE)
 
 
 def opencl_device() -> str | None:
-    return forced_device.get() or os.environ.get(DEVICE_VARIABLE) or None
+    return forced_device.get() or variable(DEVICE_VARIABLE)
 
 
 def backend() -> str | None:
-    return forced_backend.get() or os.environ.get(BACKEND_VARIABLE) or None
+    return forced_backend.get() or variable(BACKEND_VARIABLE)
 
 
 def patch_request() -> list[str]:

@@ -80,7 +80,7 @@ class Device:
         return functools.partial(self.empty, shape, dtype)
 
     def packed(self, array: Array, dtype: Dtype | None = None) -> Array:
-        """The array, or else a copy by the array library, that is contiguous, aligned and of `dtype`."""
+        """The array, or else a copy, that is contiguous, aligned and of `dtype`."""
         dtype = array.dtype if dtype is None else dtype
         if array.flags.c_contiguous and array.dtype == dtype and not self.misalignment(array):
             return array

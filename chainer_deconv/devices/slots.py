@@ -131,7 +131,7 @@ class Slot:
             if isinstance(picked, range):
                 shape.append(len(picked))
                 strides.append(stride * picked.step)
-            offset += stride * getattr(picked, "start", picked)
+            offset += stride * (picked.start if isinstance(picked, range) else picked)
         return self._view(operator.itemgetter(index), tuple(shape), tuple(strides), offset)
 
     def _view(self, view: Any, shape: Shape, strides: Shape | None, offset: int = 0) -> "Slot":

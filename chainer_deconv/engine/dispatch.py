@@ -4,7 +4,7 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import Refusal, log
 from chainer_deconv.devices import drafts
 from chainer_deconv.engine.operator import Arrays, Operator, Problem, Scalars
-from chainer_deconv.engine.selection import Selection, select
+from chainer_deconv.engine.selection import Selection, selection_for
 
 
 def run(
@@ -14,14 +14,13 @@ def run(
     scalars: Scalars = (),
     outputs: Arrays | None = None,
 ) -> Arrays:
-    """The outputs: new packed arrays, unless they are given. If an input is empty, they are zeros."""
+    """The outputs: new packed arrays, unless they are given. An empty input makes them zeros."""
     device = problem.device
     with device.current():
         if outputs is None:
             outputs = [device.empty(shape, dtype, inputs[0]) for shape, dtype in problem.outputs]
         if 0 not in [array.size for array in (*inputs, *outputs) if array is not None]:
-            selection = drafts.at_once(select, operator, problem, device.settings())
-            fill(selection, inputs, outputs, scalars)
+            fill(selection_for(operator, problem), inputs, outputs, scalars)
         else:
             for output in (each for each in outputs if each.size):
                 drafts.call(_clear, output)

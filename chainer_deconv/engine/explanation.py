@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from chainer_deconv.engine.backends import BACKENDS
 from chainer_deconv.engine.operator import Operator, Problem
-from chainer_deconv.engine.selection import select
+from chainer_deconv.engine.selection import selection_for
 
 
 def account(operator: Operator, problem: Problem) -> Iterator[str]:
     """The verdict, and then a line for each timing and each other back end."""
     device = problem.device
     with device.current():
-        selection = select(operator, problem, device.settings())
+        selection = selection_for(operator, problem)
     choice, settings, timings = selection.choice, selection.settings, selection.timings
     if choice is None:
         yield str(selection.refusal())

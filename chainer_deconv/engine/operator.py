@@ -1,4 +1,4 @@
-"""An operator has *problems*. For each, its back ends offer *candidates*, which build *routines*."""
+"""An operator has *problems*. Its back ends offer *candidates*, which build *routines*."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -12,7 +12,7 @@ Arrays = Sequence[Array]
 Scalars = Sequence[Any]  # numbers, or tuples of them
 Specs = Sequence[tuple[Shape, Dtype]]
 
-# routine(inputs, outputs, scalars) fills the outputs, which are packed. Inputs may have any strides.
+# routine(inputs, outputs, scalars) fills the packed outputs. Inputs may have any strides.
 # No array is empty, but an optional input may be None.
 # It must not read their values.
 Routine = Callable[[Arrays, Arrays, Scalars], None]
@@ -32,7 +32,7 @@ class Problem(Hashable, Protocol):
 
 
 class Task(NamedTuple):
-    """The problem of an operator that is bound by memory, whose routines take arrays of any shape."""
+    """The problem of an operator that is bound by memory."""
 
     title: str
     device: Device
@@ -65,5 +65,8 @@ class Operator:
     # By back end: a module of the package, imported on first use. Its candidates(problem, settings)
     # lists the likely fastest first, or raises Refusal.
     modules: Mapping[str, str]
-    # A trusted routine, which may be slow. An operator that has one is tuned, and has TunedProblems.
+    # A trusted routine, however slow. An operator that has one is tuned, and has TunedProblems.
     reference: Callable[[Any], Routine] | None = None
+    # For a problem and the settings: the one whose routines serve it too. Then a new size needs no
+    # selection of its own.
+    typical: Callable[[Any, Any], Any] = lambda problem, settings: problem

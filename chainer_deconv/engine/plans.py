@@ -1,7 +1,7 @@
 """Plan a function of arrays once, and from then on launch its kernels without Python.
 
-The C++ in ``src`` finds a call's plan by its key, and launches it. Without the core, and for a call
-that a plan cannot serve, the same function runs on the arrays themselves.
+The C++ in ``src`` finds a call's plan by its key, and launches it. The same function runs on the
+arrays themselves at the first call, without the core, and wherever a plan cannot serve.
 """
 
 import types

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices import drafts
 from chainer_deconv.engine import backends, bench, records, tuning
 from chainer_deconv.engine.operator import Candidate, Operator, Problem, Routine, TunedProblem
 from chainer_deconv.engine.tuning import Timing
@@ -95,6 +96,11 @@ class Selection:
 
 
 select = functools.lru_cache(maxsize=CACHED_SELECTIONS)(Selection)
+
+
+def selection_for(operator: Operator, problem: Problem) -> Selection:
+    settings = problem.device.settings()
+    return drafts.at_once(select, operator, operator.typical(problem, settings), settings)
 
 
 def offers(

@@ -21,6 +21,8 @@ from chainer_deconv.graph.rules import Arrays, Input, Node
 from chainer_deconv.operators import convolution
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass, deconvolution_geometry
 
+_Variable = chainer.Variable
+
 
 class DeconvolutionND(chainer.Function):
     """The function object behind :func:`deconvolution_nd`, which describes its arguments.
@@ -214,7 +216,11 @@ def _apply(
     # As the general way below, without the steps that take longer than a small layer.
     function, node = kind.__new__(kind), _Adapter.__new__(_Adapter)
     try:
-        function._options = parse_options(len(x.shape) - 2, *options, output_padding)
+        function._options = parse_options(
+            (x._data[0] if type(x) is _Variable else x).ndim - 2,
+            *options,
+            output_padding,  # type: ignore[call-arg]
+        )
         function._hooks = node._local_function_hooks = {}
         node._function, function._node = function, weakref.ref(node)
         if (outputs := steps.apply(node, inputs)) is not NotImplemented:

@@ -35,7 +35,7 @@ def of_arrays(which: Pass, geometry: Geometry, inputs: Sequence[Input], arrays: 
     if [each.shape for each in (*arrays[:2], arrays[-1])] != shapes:
         raise Declined("its arrays have changed since the forward pass")
     is_read_twice = sum(x.is_wanted for x in inputs) > 1
-    gy, found = copying.readable(arrays[-1]) if is_read_twice else arrays[-1], []
+    gy, found = copying.readable(arrays[-1]) if is_read_twice else arrays[-1], list[Array]()
     for index, x in enumerate(inputs):
         if not x.is_wanted:
             found.append(None)

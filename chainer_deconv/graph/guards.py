@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from chainer_deconv.engine.plans import core
 _HOMES = tuple(
     f"{each}{os.sep}" for each in (Path(chainer.__file__).parent, Path(__file__).parents[1])
 )
-_NEVER_PASSED_OVER = {"__init__", "__repr__", "__str__", "label"}
+_NEVER_PASSED_OVER = {"__init__", "__repr__", "__str__", "label", "apply"}  # by a layer's kernels
 
 
 class Guard:
@@ -32,7 +32,7 @@ class Guard:
         self._seen: list[list[Any]] = []
 
     def __call__(self) -> str | None:
-        return core.fault_of(self) if core else self.check()  # type: ignore[no-any-return]
+        return _fault_of(self)
 
     def check(self) -> str | None:
         members = [[*vars(base).values()] for base in self._bases]
@@ -49,9 +49,10 @@ class Guard:
                     yield f"the program has replaced {base.__name__}.{name}"
 
 
-@functools.lru_cache(maxsize=256)
-def guard_of(kind: type, *names: str) -> Guard:
-    return Guard(kind, names=names or None)
+_fault_of = core.fault_of if core else Guard.check
+
+
+guard_of: Callable[[type], Guard] = functools.lru_cache(maxsize=256)(Guard)
 
 
 def _is_at_home(module: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The private names of Chainer's that this package leans on. Patching checks that they are there."""
+"""The private names of Chainer's that this package leans on. Patching checks for them."""
 
 import functools
 import importlib
@@ -21,8 +21,8 @@ _OF_MODULES = {
 }
 # Those of the nodes of single layers are named by their rules, in patching/.
 _OF_OBJECTS = {
-    "Variable": "_data _device _grad _grad_valid _grad_var _layout _loss_scale _node _requires_grad "
-    "_set_array _set_grad_var_without_check _set_grad_without_check",
+    "Variable": "_data _device _grad _grad_valid _grad_var _layout _loss_scale _node "
+    "_requires_grad _set_array _set_grad_var_without_check _set_grad_without_check",
     "VariableNode": "_creator_node _data _layout _old_style_grad_generator _rank _requires_grad "
     "_set_grad_var_if_available _variable",
     "FunctionNode": "_check_data_type_forward _input_indexes_to_retain _input_layouts "
@@ -31,17 +31,25 @@ _OF_OBJECTS = {
     "FunctionAdapter": "_function _weak_function",
     "Function": "_node _owned_node",
     "Optimizer": "_loss_scale _loss_scaling_is_dynamic _hookable._pre_update_hooks",
-    "UpdateRule": "_fp32_param _hookable._post_update_hooks _hookable._pre_update_hooks _init_states "
-    "_state _use_fp32_update hyperparam._parent",
+    "UpdateRule": "_fp32_param _hookable._post_update_hooks _hookable._pre_update_hooks "
+    "_init_states _state _use_fp32_update hyperparam._parent",
 }
 
 
 @functools.cache
 def check() -> None:
     variable, function = chainer.Variable(np.zeros(1)), chainer.Function()
-    samples = variable, variable.node, chainer.FunctionNode(), function.node, function
+    samples: tuple[object, ...] = (
+        variable,
+        variable.node,
+        chainer.FunctionNode(),
+        function.node,
+        function,
+    )
     samples += chainer.Optimizer().setup(chainer.Link()), chainer.UpdateRule()
-    owners = [(name, importlib.import_module(name), names) for name, names in _OF_MODULES.items()]
+    owners: list[tuple[str, object, str]] = [
+        (name, importlib.import_module(name), names) for name, names in _OF_MODULES.items()
+    ]
     owners += [
         (name, each, _OF_OBJECTS[name]) for each in samples for name in [type(each).__name__]
     ]

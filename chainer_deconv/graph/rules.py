@@ -52,7 +52,7 @@ class Input(NamedTuple):
 
 
 class Node(types.SimpleNamespace):
-    """What a rule gets in place of the node. Whatever it sets here, the node gets if all goes well."""
+    """What a rule gets in place of the node. What it sets here, the node gets in the end."""
 
     kind: Any
     inputs: list[Input]  # in a backward pass
@@ -64,7 +64,8 @@ class Node(types.SimpleNamespace):
 def decoded(rule: Rule, node: Any, wanted: Wanted = None) -> Node:
     owner = getattr(node, rule.source) if rule.source else node
     names = *rule.options, *rule.numbers, *rule.held
-    found = Node(kind=type(owner), **{name: getattr(owner, name, None) for name in names})
+    (found := Node()).kind = type(owner)
+    vars(found).update([(name, getattr(owner, name, None)) for name in names])
     if wanted is not None:
         found.inputs = [Input(x.shape, x.dtype, i in wanted) for i, x in enumerate(node.inputs)]
     return found

@@ -10,12 +10,12 @@ from chainer_deconv.core.errors import Declined
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import CPU, device_of, drafts
 
-# The least sizes on a CPU, in units of its `small_size`. Each was measured where the two meet.
+# The least sizes on a CPU, in units of its `small_size`.
 SEVERAL_PASSES = 1  # Chainer goes over the array several times, or NumPy is slow at its dtype.
 ONE_PASS = 4  # NumPy runs at memory speed, so only threads and the pool gain.
 FAST_IN_NUMPY = 512  # Its own tanh is vectorised, and does less for small arguments.
 
-# The least lengths of a row, in units of the device's `shortest_row`. A kernel starts anew for each.
+# The least lengths of a row, in units of the device's `shortest_row`. Each row has a fixed cost.
 ANY_ROW = 1 / 4  # Chainer's own code is slow on all rows.
 WHOLE_VECTORS = 1
 SUMMED_ROW = 2  # It ends in sums across a vector's lanes.

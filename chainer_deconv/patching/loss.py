@@ -88,7 +88,7 @@ def _cross_entropy_gradient(node: Node, x: Array, t: Array, gloss: Array) -> Arr
     )
     if share is None:
         factors = gloss.reshape(labels.shape)
-    elif np.isscalar(share):
+    elif isinstance(share, float | np.floating):
         factors = pointwise.run("multiply_scalar", gloss, scalar=float(share), dtype=wide)
     else:
         factors = pointwise.run("multiply", gloss, share, dtype=wide)

@@ -137,6 +137,10 @@ def _unpooling(node: Node, x: Array) -> Arrays:
         node.outs, node._input_indexes_to_retain = tuple(line.size for line in lines), ()
     else:
         lines = _unpooling_windows(node, x, (node.outh, node.outw))
+        is_view = all(
+            line.outsize == 1 and line.size == line.kernel == node.sx == node.sy for line in lines
+        )
+        require(not is_view, "Chainer repeats a single pixel without a copy")
         node.outh, node.outw = (line.size for line in lines)
     return _sums(x, lines, transposed=True)
 

@@ -103,7 +103,7 @@ def wrapper(kind: type, rule: Rule, attempt: Callable[..., Any]) -> Wrapper:
             found = "it runs on ChainerX, in another layout, or with named arguments"
         else:
             found = attempt(
-                rule if type(node) is kind else _inherited(rule, type(node)), node, *arguments
+                rule if type(node) is kind else _inherited(rule, node.__class__), node, *arguments
             )
         if type(found) is not str:
             return found
@@ -114,5 +114,5 @@ def wrapper(kind: type, rule: Rule, attempt: Callable[..., Any]) -> Wrapper:
 
 
 @functools.lru_cache(maxsize=256)
-def _inherited(rule: Rule, subclass: type) -> Rule:
+def _inherited(rule: Rule, subclass: Any) -> Rule:
     return dataclasses.replace(rule, guard=Guard(subclass, *rule.guard.classes))

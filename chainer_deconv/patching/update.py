@@ -28,8 +28,9 @@ _FEW = 4  # Chainer updates fewer small parameters before a launch for all is pr
 _PARAMETER = Guard(Parameter, names=("update", "cleargrad", "grad", "array", "data"))
 _DECAY = Guard(WeightDecay)
 _LINK = Guard(Link, names=["cleargrads"])
-_UPDATE = Guard(GradientMethod, names=["update"])
+_UPDATE = Guard(GradientMethod, names=["update", "reallocate_cleared_grads"])
 _OPTIMIZER = Guard(GradientMethod, names=["call_hook", "check_nan_in_grads"])
+_REALLOCATE = GradientMethod.reallocate_cleared_grads
 _METHODS = frozenset(("update", "update_core", "update_core_cpu", "update_core_gpu", "cleargrad"))
 
 _FACTS = "__class__", "_layout", "_loss_scale"
@@ -66,8 +67,10 @@ def _in_runs(
     for first, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0)):
         parameter = parameters[first]
         try:
-            array, is_plain = parameter._data[0], type(parameter) is Parameter
-            device = is_plain and parameter._layout is None and find_device(array)
+            array = parameter._data[0]
+            device = (
+                type(parameter) is Parameter and parameter._layout is None and find_device(array)
+            )
             is_plain = (
                 device and device.can_update(array) and device.can_update(gradient_of(parameter))
             )
@@ -117,7 +120,7 @@ def _update_alike(parameters: list[Any]) -> None:
 
 def _recipe(rules: list[Any], dtype: Any) -> tuple[str, tuple[str, ...], list[tuple[float, ...]]]:
     """Each rule may have its own hyperparameters, but neighbours seldom differ."""
-    kernels, hyperparameters = set(), []
+    kernels, hyperparameters = set(), list[tuple[float, ...]]()
     alphas = [vars(each).get("initial_alpha") for each in rules]
     steps = zip(map(_OF_STEP, rules), alphas, strict=True)
     for _, alike in itertools.groupby(steps):
@@ -170,8 +173,7 @@ def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
 
 def _fill_gaps(optimizer: Any, parameters: list[Any]) -> list[Any]:
     """Give each a gradient. Chainer's method would walk the whole model to find none missing."""
-    name = "reallocate_cleared_grads"
-    is_replaced = name in vars(optimizer) or guard_of(type(optimizer), name)()
+    is_replaced = getattr(optimizer.reallocate_cleared_grads, "__func__", None) is not _REALLOCATE
     if is_replaced or type(None) in map(type, _gradients(parameters)):
         optimizer.reallocate_cleared_grads()
     return parameters

@@ -75,12 +75,8 @@ _LEAST = {SGDRule: ONE_PASS, MomentumSGDRule: ONE_PASS}
 
 
 def is_small(parameter: Any) -> bool:
-    array = parameter._data[0]
-    return CPU.is_plain(array) and array.size < _least_size(type(parameter.update_rule), array)
-
-
-def _least_size(kind: type, array: Any) -> float:
-    return _LEAST.get(kind, SEVERAL_PASSES) * CPU.small_size * (array.itemsize > 2)
+    array, least = parameter._data[0], _LEAST.get(type(parameter.update_rule), SEVERAL_PASSES)
+    return type(array) is np.ndarray and array.size < least * CPU.small_size and array.itemsize > 2
 
 
 def require_columns(columns: Sequence[Arrays]) -> None:
@@ -102,6 +98,8 @@ def require_columns(columns: Sequence[Arrays]) -> None:
 def _update_core(kind: type) -> Row:
     """For a rule that has hooks, or is called by itself."""
 
+    least = _LEAST.get(kind, SEVERAL_PASSES)
+
     @declining
     def large(rule: Any, parameter: Any) -> None:
         require(not (fault := guard_of(type(rule))()), str(fault))
@@ -112,7 +110,9 @@ def _update_core(kind: type) -> Row:
             update.run(name, columns, [numbers(*values)])
 
     def update_core_cpu(stock: Any, rule: Any, param: Any) -> Any:
-        if type(array := param._data[0]) is np.ndarray and array.size >= _least_size(kind, array):
+        if type(array := param._data[0]) is np.ndarray and (
+            array.size >= least * CPU.small_size or array.itemsize == 2
+        ):
             return large(stock, rule, param)
         decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
         return stock(rule, param)

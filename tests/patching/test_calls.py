@@ -33,8 +33,8 @@ def block(x, W, b):
 
 def test_a_warm_step_plans_nothing(monkeypatch):
     with chainer_deconv.patch():
-        passes(block, X, W, B)
-        monkeypatch.setattr(dispatch, "select", None)
+        passes(block, X, W, B), passes(block, X, W, B)
+        monkeypatch.setattr(dispatch, "run", None)
         found = passes(block, X + 1, W, B)
     for pair in zip(found, passes(block, X + 1, W, B), strict=True):
         assert_close(*pair, 1e-9)
@@ -66,8 +66,8 @@ VARIATIONS = {
 @pytest.mark.parametrize("name", VARIATIONS)
 def test_each_variation_has_its_own_plan(name):
     with chainer_deconv.patch():
-        found = [call() for call in VARIATIONS[name] * 2]
-    for results, call in zip(found, VARIATIONS[name] * 2, strict=True):
+        found = [call() for call in VARIATIONS[name] * 3]
+    for results, call in zip(found, VARIATIONS[name] * 3, strict=True):
         for result, wanted in zip(results, call(), strict=True):
             assert result.dtype == wanted.dtype
             assert_close(result, wanted, 1e-5)

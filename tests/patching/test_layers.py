@@ -162,7 +162,7 @@ def check_repeated_calls(name, xp, kernels):
         for arrays in trials:
             kernels.clear()
             with pytest.MonkeyPatch.context() as warm:
-                if found and name != "dropout":
+                if found[1:] and name != "dropout":
                     warm.setattr(dispatch, "run", None)
                 found.append(both_passes(arrays, xp))
             dispatched.append(len(kernels))

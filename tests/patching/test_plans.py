@@ -14,7 +14,7 @@ from chainer_deconv import devices, ops
 from chainer_deconv.devices import arenas
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.slots import Slot
-from chainer_deconv.engine import dispatch, plans
+from chainer_deconv.engine import dispatch, plans, selection
 from chainer_deconv.graph import rules
 from chainer_deconv.operators.convolution import cpu
 
@@ -60,7 +60,8 @@ def check(found, arrays, frozen=()):
 @everywhere
 @pytest.mark.parametrize("frozen", [(), (0,), (1, 2)])
 def test_a_warm_step_dispatches_nothing(xp, monkeypatch, frozen):
-    passes([*map(xp.asarray, draw(0))], frozen)
+    for _ in range(3):  # The last of them has a thread's context on a GPU.
+        passes([*map(xp.asarray, draw(0))], frozen)
     with monkeypatch.context() as warm:
         warm.setattr(dispatch, "run", None)
         found = passes([*map(xp.asarray, draw(1))], frozen)
@@ -71,10 +72,10 @@ def test_a_warm_step_dispatches_nothing(xp, monkeypatch, frozen):
 def test_arrays_that_are_not_aligned_or_come_twice(xp):
     passes([*map(xp.asarray, draw(0))])
     shifted = [xp.asarray(np.append(0, a))[1:].reshape(a.shape) for a in draw(2)]
-    for _ in range(2):
+    for _ in range(3):
         check(passes(shifted), draw(2))
     a, b = map(xp.asarray, arrays := draw(0, [(16,)] * 2))
-    F.concat([a, a], 0)
+    F.concat([a, a], 0), F.concat([a, a], 0)
     assert_close(F.concat([b, a], 0).array, np.concatenate(arrays[::-1]))
 
 
@@ -97,12 +98,12 @@ def test_a_list_and_a_crop_plan_once(kernels, monkeypatch):
     x, planned, decoded = chainer.Variable(draw(0, [(2, 3, 20)])[0]), [], rules.decoded
     monkeypatch.setattr(rules, "decoded", lambda *given: planned.append(1) or decoded(*given))
     counts = []
-    for _ in range(3):
+    for _ in range(4):
         x.cleargrad()
         with chainer_deconv.patch():
             F.sum(F.pad(x, [[0, 0], [0, 0], [2, 1]], "edge")[:, :, 1:-1]).backward()
         counts.append(len(planned))
-    assert counts[0] == counts[2] > 0
+    assert counts[1] == counts[3] > 0
 
 
 @everywhere
@@ -122,7 +123,7 @@ def test_other_threads(xp):
 class TestOnAGpu:
     def test_it_launches_on_the_current_stream(self, xp):
         x = xp.asarray(np.arange(8.0) - 4)
-        F.relu(x)
+        F.relu(x), F.relu(x)
         with xp.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             y, graph = F.relu(x), stream.end_capture()
@@ -134,7 +135,7 @@ class TestOnAGpu:
         def refuse(size):
             raise MemoryError
 
-        F.relu(x := xp.ones(8))
+        F.relu(x := xp.ones(8)), F.relu(x)
         with xp.cuda.using_allocator(refuse), pytest.raises(MemoryError, match="more than is free"):
             F.relu(x)
 
@@ -168,22 +169,24 @@ def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
     def pooled(length):
         return F.average_pooling_nd(np.broadcast_to(np.float32(1), (1, 1, length)), 2)
 
-    planned, decoded = [], rules.decoded
-    monkeypatch.setattr(rules, "decoded", lambda *given: planned.append(1) or decoded(*given))
+    def is_known(length):
+        calls = []
+        with monkeypatch.context() as spy:
+            spy.setattr(rules, "decoded", lambda *given: calls.append(1) or decoded(*given))
+            pooled(length)
+        return not calls
+
+    decoded = rules.decoded
     with chainer_deconv.patch():
         for length in range(300_000, 300_016):  # Each plan holds 6 MB of tables.
-            pooled(10), pooled(length)
-        assert len(planned) == 17 > plans.core.count_plans()
-        pooled(300_015)
-        assert len(planned) == 17
-        pooled(300_000)
-        assert len(planned) == 18
+            pooled(10), pooled(length), pooled(length)
+        assert is_known(10) and is_known(300_015) and not is_known(300_000)
 
 
 def test_near_sizes_share_a_ranking_and_no_result_depends_on_their_order():
     (x, W), found = draw(0, [(2, 8, 200), (8, 8, 3)]), []
     for lengths in range(161, 192), range(191, 160, -1):
-        plans.forget(), dispatch.select.cache_clear(), cpu._ranked.cache_clear()
+        plans.forget(), selection.select.cache_clear(), cpu._ranked.cache_clear()
         found.append({n: ops.convolution(x[..., :n], W, pad=1).tobytes() for n in lengths})
         assert cpu._ranked.cache_info().misses == 1
     assert found[0] == found[1]
@@ -193,14 +196,15 @@ def test_near_sizes_share_a_ranking_and_no_result_depends_on_their_order():
 def test_a_plan_follows_the_allowed_cores(monkeypatch):
     (x, W), threads, launch = draw(0, [(2, 32, 64, 64), (32, 32, 3, 3)]), [], native.launch
     monkeypatch.setattr(native, "launch", lambda *given: threads.append(given[2]) or launch(*given))
-    ops.convolution(x, W), ops.convolution(x, W)
+    for _ in range(4):
+        ops.convolution(x, W)
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:
         ops.convolution(x, W)
     finally:
         os.sched_setaffinity(0, cores)
-    assert len(threads) == 2 and threads[0] > threads[1] == 1
+    assert len(threads) == 3 and threads[1] > threads[2] == 1
 
 
 @pytest.mark.parametrize("seed", range(40))

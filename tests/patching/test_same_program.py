@@ -243,7 +243,7 @@ def test_threads_follow_the_callers_rounding():
         import ctypes, platform, numpy as np
         from chainer_deconv import ops
         x, W = np.ones((8, 1, 400, 400), "f"), np.full((1, 1, 1, 1), 1e-9, "f")
-        sums = lambda: len(np.unique(y := ops.convolution(x, W, np.ones(1, "f")))) == 1 and y.max() > 1
+        sums = lambda: bool(ops.convolution(x, W, np.ones(1, "f")).min() > 1)
         before = sums()
         ctypes.CDLL("libm.so.6").fesetround(0x800 if platform.machine() == "x86_64" else 0x400000)
         print(before, all(sums() for _ in range(20)))

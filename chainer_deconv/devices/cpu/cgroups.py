@@ -24,7 +24,7 @@ def memory_limit() -> int:
 
 
 def _settings(controller: str, old: list[str], new: list[str]) -> Iterator[list[str]]:
-    """The numbers in some files of this process's groups and their ancestors, where they are set."""
+    """The numbers in some files of this process's groups and their ancestors."""
     for line in _text(ROOT / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,7 +60,7 @@ def level(asked: str | None) -> Level:
 
 def allowed_threads() -> int:
     # OpenMP allows a list, for nested regions.
-    asked = os.environ.get(settings.THREADS_VARIABLE, "").partition(",")[0].strip()
+    asked = (settings.variable(settings.THREADS_VARIABLE) or "").partition(",")[0].strip()
     if asked == "1" and workers.get():  # Dask sets that for every worker.
         asked = ""
     return min((int(asked) if asked.isdecimal() else 0) or allowed_cores(), MOST_THREADS)

@@ -75,9 +75,9 @@ class Queue(Device):
     def workspace(self, size: int, like: Array) -> Any:
         return self.empty((size,), np.dtype("u1"), like).data if size else None
 
-    def packed(self, array: Array, dtype: Dtype) -> Array:
+    def packed(self, array: Array, dtype: Dtype | None = None) -> Array:
         """The array, or a copy here, that is C-contiguous, starts its buffer and is of `dtype`."""
-        is_here = not isinstance(array, np.ndarray)
+        is_here, dtype = not isinstance(array, np.ndarray), array.dtype if dtype is None else dtype
         if is_here and array.dtype == dtype and array.flags.c_contiguous and not array.offset:
             return array
         copy = self.empty(array.shape, dtype, array)

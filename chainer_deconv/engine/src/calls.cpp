@@ -24,7 +24,7 @@ Object call(const Object& compute, const Object& options, const Tuple& arrays) {
   const auto run = [&] { return engine->run(compute, options, arrays); };
   if (!key.is_valid) return run();
   const auto entry = entry_of(key, [&] { return engine->plan(compute, options, arrays); });
-  if (entry->planned.is_none()) return run();
+  if (!entry->planned || entry->planned.is_none()) return run();
   return launch_or_run(
       key, entry->planned, arrays, {}, [](Object results) { return results; }, run);
 }

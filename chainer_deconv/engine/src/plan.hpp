@@ -214,13 +214,18 @@ class Plan {
   int cores_ = 0;  // that the process had, if any launch takes several
 };
 
-// The entry of a key, which must be valid. `plan` gives a plan, a tuple that starts with one, or
-// anything else.
+// The entry of a valid key. Many sizes come only once, so the first call gets an empty entry, and
+// runs without a plan. `plan` gives a plan, a tuple that starts with one, or anything else.
 template <class Planner>
 std::shared_ptr<Cache::Entry> entry_of(Key& key, Planner plan) {
-  if (const auto found = cache.find(key)) return found;
+  constexpr Index least_bytes = 1024;
+  const auto found = cache.find(key);
+  if (!found) return cache.add(key, {}, least_bytes);
+  if (found->planned) return found;
   const Object planned = plan(), first = PyTuple_Check(planned) ? planned.at(0) : planned;
-  return cache.add(key, planned, PyCapsule_CheckExact(first) ? Plan::in(first).bytes() : 1024);
+  const auto entry =
+      cache.add(key, planned, PyCapsule_CheckExact(first) ? Plan::in(first).bytes() : least_bytes);
+  return entry->is_checked = found->is_checked, entry;
 }
 
 // The plan's results, as `wrap` gives them. If it fails, it is dropped, and `run` does the work.

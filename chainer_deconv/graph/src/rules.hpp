@@ -83,12 +83,15 @@ Object follow(const Object& rule, const Object& node, const Object& owner, const
 
   const auto run = [&] { return known->run(rule, node, arrays, wanted); };
   if (!key.is_valid) return check(), run();
-  bool is_checked = false;
-  const auto entry =
-      entry_of(key, [&] { return is_checked = check(), known->plan(rule, node, arrays, wanted); });
-  if (!entry->is_checked) entry->is_checked = is_checked || check();
+  const auto earlier = cache.find(key);
+  const bool is_checked = (earlier && earlier->is_checked) || check();
+  const auto entry = earlier && earlier->planned
+                         ? earlier
+                         : entry_of(key, [&] { return known->plan(rule, node, arrays, wanted); });
+  entry->is_checked = is_checked;
   const Object planned = entry->planned;
-  if (!PyTuple_Check(planned)) return planned.is_none() ? run() : planned;
+  if (!planned || planned.is_none()) return run();
+  if (!PyTuple_Check(planned)) return planned;
   const auto with_notes = [&](const Tuple& results) {
     const Object attributes = node.attributes();
     const Tuple names = planned.at(1);

@@ -8,7 +8,11 @@ from chainer_deconv.devices import Device, device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Specs
 
-OPERATOR = Operator(__name__, {"native": "cpu", "numpy": "arrays", "cupy": "cuda"})
+OPERATOR = Operator(
+    __name__,
+    {"native": "cpu", "numpy": "arrays", "cupy": "cuda"},
+    typical=lambda problem, _: Problem((), *problem[1:]) if problem.device.is_host else problem,
+)
 
 
 class Problem(NamedTuple):

@@ -17,7 +17,7 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     level = native.level(settings.simd_level).name
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        array, sums = native.aligned(inputs[0]), CPU.empty(problem.shape[1:2], np.dtype("f8"))
+        array, sums = native.aligned(inputs[0]), CPU.empty(outputs[0].shape, np.dtype("f8"))
         native.launch(
             "sum_channels", level, native.threads_for(array.size * _CYCLES_PER_ELEMENT), array, sums
         )

@@ -19,6 +19,9 @@ OPERATOR = Operator(
         "opencl": "opencl",
     },
     reference=lambda problem: columns.candidate(problem).build(),
+    typical=lambda problem, settings: (
+        problem.typical() if problem.device.is_host and settings.backend != "opencl" else problem
+    ),
 )
 
 

@@ -27,10 +27,12 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
 
 def candidate(problem: Problem, block_bytes: int | None = None) -> Candidate:
     """At most four blocks are alive at once."""
-    method = _Columns(problem, block_bytes or problem.device.block_bytes)
-    compute = (method.convolve, method.deconvolve, method.filter_gradient)[problem.which]
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        method = _Columns(
+            problem.resized(inputs, outputs), block_bytes or problem.device.block_bytes
+        )
+        compute = (method.convolve, method.deconvolve, method.filter_gradient)[problem.which]
         first, second, bias = (*inputs, None)[:3]
         compute(first, second, bias, outputs[0])
         activate(problem.device, outputs[0], scalars[0])

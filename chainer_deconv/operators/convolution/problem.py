@@ -12,8 +12,16 @@ import numpy as np
 from chainer_deconv.core.dtypes import Dtype, sum_dtype
 from chainer_deconv.core.integers import power_of_two
 from chainer_deconv.devices import Device
-from chainer_deconv.engine.operator import Scalars, Specs
-from chainer_deconv.operators.convolution.geometry import Geometry, Pass
+from chainer_deconv.engine.operator import Arrays, Scalars, Specs
+from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
+
+SIZE_BITS = (
+    3  # that a typical size keeps: there are four such sizes from one power of two to the next
+)
+
+
+def _step(size: int) -> int:
+    return 1 << max(size.bit_length() - SIZE_BITS, 0)
 
 
 @functools.cache
@@ -53,6 +61,40 @@ class Problem(NamedTuple):
     @property
     def trial_scalars(self) -> Scalars:
         return (0.5 if self.is_rectified else 1.0,)
+
+    def typical(self) -> "Problem":
+        """With batch and sizes rounded up a little. The host ranks its candidates only for this."""
+        (
+            which,
+            (batch, groups, coarse_channels, fine_channels, axes),
+            dtypes,
+            device,
+            is_rectified,
+        ) = self
+        rounded = []
+        for axis in axes:
+            coarse, fine, kernel, stride, dilate, pad = axis
+            more = -coarse % _step(coarse) if fine > dilate * kernel else 0
+            rounded.append(
+                Axis(coarse + more, fine + more * stride, kernel, stride, dilate, pad)
+                if more
+                else axis
+            )
+        geometry = Geometry(
+            batch + -batch % _step(batch), groups, coarse_channels, fine_channels, tuple(rounded)
+        )
+        return Problem(which, geometry, dtypes, device, is_rectified)
+
+    def resized(self, inputs: Arrays, outputs: Arrays) -> "Problem":
+        """That of these arrays, whose typical problem this is."""
+        three = [*inputs[:2]]
+        three.insert(self.which, outputs[0])
+        coarse, fine, (_, *channels, axes) = three[0].shape, three[1].shape, self.geometry
+        sized = [
+            Axis._make((*sizes, *axis[2:]))
+            for *sizes, axis in zip(coarse[2:], fine[2:], axes, strict=True)
+        ]
+        return Problem(self.which, Geometry(coarse[0], *channels, tuple(sized)), *self[2:])  # type: ignore[arg-type, call-arg]
 
     def size_class(self) -> "Problem":
         """With batch and sizes rounded up to powers of two, inputs of any length tune rarely."""

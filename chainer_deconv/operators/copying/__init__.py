@@ -12,7 +12,7 @@ OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 def assign(target: Array, source: Array) -> None:
     """``target[...] = source``, for arrays that share no memory."""
-    task = Task("copy", device_of(target), target.size, options=(target.dtype, source.dtype))
+    task = Task("copy", device_of(target), 0, options=(target.dtype, source.dtype))
     dispatch.run(OPERATOR, task, (source, target))
 
 

@@ -6,4 +6,4 @@ from chainer_deconv.engine.operator import Candidate, Task
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    return core_kernel("copy", settings, task.size)
+    return core_kernel("copy", settings, 1)

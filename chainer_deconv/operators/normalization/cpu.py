@@ -11,7 +11,7 @@ _CYCLES_PER_ELEMENT, _CYCLES_PER_ROW = 2, 100
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
     (shape, _, options), maps = task.options, 2 if task.title == "normalization_gradients" else 1
-    cycles = task.size * (_CYCLES_PER_ELEMENT + _CYCLES_PER_ROW / shape[2])
+    cycles = _CYCLES_PER_ELEMENT + _CYCLES_PER_ROW / shape[2]
     (candidate,) = core_kernel(task.title, settings, cycles, *options)
     on_maps = candidate.build()
 

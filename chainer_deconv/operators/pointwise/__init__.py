@@ -12,7 +12,12 @@ from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator, Specs
 
-OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
+
+def _shapeless(problem: "Problem", settings: object) -> "Problem":
+    return Problem(problem.title, tuple([((), dtype) for _, dtype in problem.inputs]), *problem[2:])
+
+
+OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"}, typical=_shapeless)
 
 
 class Problem(NamedTuple):
@@ -43,7 +48,7 @@ def run(
 
 
 def rounded(number: Any, dtype: Dtype) -> Any:
-    """Chainer rounds a constant to its array's type. The kernels do that too, but not to float16."""
+    """Chainer rounds a constant to its array's type. So do the kernels, but not to float16."""
     return drafts.derived(dtype.type, number) if dtype.itemsize == 2 else number
 
 

@@ -15,6 +15,8 @@ OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 def sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> Array:
     """The transposed map is the gradient: it goes from each line's outsize to its size."""
     shape = (*x.shape[:2], *[line.size if transposed else line.outsize for line in lines])
+    if _is_idle(lines, x):
+        return sums(x.reshape(x.shape[:-1]), lines[:-1], transposed).reshape(shape)
     size = max(x.size, math.prod(shape))
     task = Task("weighted_sums", device_of(x), size, ((shape, x.dtype),), (lines, transposed))
     return dispatch.run(OPERATOR, task, (x,))[0]
@@ -26,6 +28,8 @@ def maxima(x: Array, lines: tuple[Windows, ...]) -> Arrays:
     As in Chainer, NaN is the largest on a CPU, and is passed over on a GPU.
     """
     shape, device = (*x.shape[:2], *[line.outsize for line in lines]), device_of(x)
+    if _is_idle(lines, x):
+        return [each.reshape(shape) for each in maxima(x.reshape(x.shape[:-1]), lines[:-1])]
     outputs = (shape, x.dtype), (shape, device.index_dtype)
     task = Task("maxima", device, x.size, outputs, (lines, False))
     return dispatch.run(OPERATOR, task, (x,))
@@ -37,5 +41,20 @@ def at_taps(x: Array, taps: Array, lines: tuple[Windows, ...], transposed: bool 
     size, device = max(x.size, math.prod(shape)), device_of(x)
     if taps.shape != (x.shape if transposed else shape):
         raise ArgumentError(f"the indices have shape {taps.shape}: must be one for each window")
+    if _is_idle(lines, x):
+        flat = [each.reshape(each.shape[:-1]) for each in (x, taps)]
+        return at_taps(flat[0], flat[1], lines[:-1], transposed).reshape(shape)
     task = Task("at_taps", device, size, ((shape, x.dtype),), (lines, transposed))
     return dispatch.run(OPERATOR, task, [*map(device.packed, (x, taps))])[0]
+
+
+def _is_idle(lines: tuple[Line, ...], x: Array) -> bool:
+    """Whether the last axis is one pixel that stays as it is. The host's vectors run along it."""
+    last = lines[-1]
+    is_unit = isinstance(last, Windows) and (last.size, last.outsize, last.kernel, last.pad) == (
+        1,
+        1,
+        1,
+        0,
+    )
+    return is_unit and len(lines) > 1 and device_of(x).is_host

@@ -9,10 +9,14 @@ _CYCLES_PER_ELEMENT = 2
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
-    (lines, transposed), cycles = task.options, task.size * _CYCLES_PER_ELEMENT
+    (lines, transposed), cycles = task.options, _CYCLES_PER_ELEMENT
     if task.title == "at_taps":
         windows = tuple((line.kernel, line.stride, line.pad) for line in lines)
-        return core_kernel(task.title, settings, cycles, windows, int(transposed))
+        return core_kernel(task.title, settings, cycles, windows, int(transposed), size=task.size)
     return core_kernel(
-        task.title, settings, cycles, tables(lines, transposed, task.title == "maxima")
+        task.title,
+        settings,
+        cycles,
+        tables(lines, transposed, task.title == "maxima"),
+        size=task.size,
     )

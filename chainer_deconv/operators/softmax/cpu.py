@@ -13,7 +13,7 @@ _CYCLES_PER_ELEMENT = 4
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
     if task.title == "counted":
         return [Candidate("NumPy's comparison", lambda: _counted)]
-    (candidate,) = core_kernel(task.title, settings, task.size * _CYCLES_PER_ELEMENT)
+    (candidate,) = core_kernel(task.title, settings, _CYCLES_PER_ELEMENT)
     if task.title != "cross_entropy_gradient":
         return [candidate]
     kernel = candidate.build()

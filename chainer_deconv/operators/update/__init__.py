@@ -8,7 +8,7 @@ from pathlib import Path
 from chainer_deconv.devices import device_of
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Arrays, Operator, Task
-from chainer_deconv.engine.selection import select
+from chainer_deconv.engine.selection import selection_for
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 PLACES = 6  # for each parameter: itself, its gradient, three states and a copy
@@ -34,8 +34,7 @@ def run(
     options = len(columns) - 2, first.dtype, columns[1][0].dtype
     task = Task(rule, device := device_of(first), 0, options=options)
     with device.current():
-        selection = select(OPERATOR, task, device.settings())
-        dispatch.fill(selection, inputs, (), (gradient_factor, hyperparameters))
+        dispatch.fill(selection_for(OPERATOR, task), inputs, (), (gradient_factor, hyperparameters))
 
 
 @functools.cache

@@ -12,11 +12,11 @@ from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.slots import broadcast_to
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
-from chainer_deconv.operators.convolution.cpu import depthwise, direct, gemm, winograd
+from chainer_deconv.operators.convolution.cpu import depthwise, direct, gemm, loops, winograd
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
-from chainer_deconv.operators.convolution.geometry import ROLES, Axis, Geometry, Role
+from chainer_deconv.operators.convolution.geometry import ROLES, Role
 from chainer_deconv.operators.convolution.problem import Problem
 from chainer_deconv.operators.copying import assign, fill
 
@@ -24,20 +24,18 @@ WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
-SIZE_BITS = (
-    3  # that a typical size keeps: there are four such sizes from one power of two to the next
-)
 
-_METHODS = direct, winograd, gemm, depthwise
+_METHODS = direct, winograd, gemm, depthwise, loops
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     level = native.level(settings.simd_level)
     if not all(map(native.takes, problem.dtypes)):
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
+    typical = problem.typical()
     return [
-        Candidate(name, functools.partial(_fitted, each, problem, level), False, True)
-        for name, each in _ranked(_typical(problem), level)
+        Candidate(name, functools.partial(_for_near_sizes, each, typical, level), False, True)
+        for name, each in _ranked(typical, level)
     ]
 
 
@@ -51,23 +49,6 @@ class Option(NamedTuple):
         return self.rewrite.adapt(_routine(self.rewrite.problem, level, self.layer, self.schedule))
 
 
-def _typical(problem: Problem) -> Problem:
-    """With its batch and sizes rounded up. Ranking takes milliseconds, so it is done for this."""
-    which, (batch, groups, coarse_channels, fine_channels, axes), *others = problem
-    rounded = []
-    for axis in axes:
-        coarse, fine, kernel, stride, dilate, pad = axis
-        more = _rounded(coarse) - coarse if fine > dilate * kernel else 0
-        rounded.append(Axis(coarse + more, fine + more * stride, *axis[2:]) if more else axis)
-    geometry = Geometry(_rounded(batch), groups, coarse_channels, fine_channels, tuple(rounded))
-    return Problem(which, geometry, *others)  # type: ignore[arg-type]
-
-
-def _rounded(size: int) -> int:
-    step = 1 << max(size.bit_length() - SIZE_BITS, 0)
-    return size + -size % step
-
-
 @functools.lru_cache(maxsize=4096)
 def _ranked(
     problem: Problem, level: native.Level, may_merge: bool = True
@@ -78,8 +59,21 @@ def _ranked(
     ]
 
 
-def _fitted(option: Option, problem: Problem, level: native.Level) -> Routine:
+def _for_near_sizes(option: Option, typical: Problem, level: native.Level) -> Routine:
     """The typical problem's schedule serves any with the same axes. The core trims its boxes."""
+    is_direct = option.layer.geometry == typical.geometry and not (
+        option.rewrite.steps or option.layer.taps
+    )
+    if is_direct:
+        return _routine(typical, level, option.layer, option.schedule, reshapes=False)
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        _fitted(option, typical.resized(inputs, outputs), level)(inputs, outputs, scalars)
+
+    return run
+
+
+def _fitted(option: Option, problem: Problem, level: native.Level) -> Routine:
     rewrite = Rewrite(problem)
     for step in option.rewrite.steps:
         rewrite = rewrite.then(step(rewrite.problem) or Rewrite(problem))
@@ -109,6 +103,8 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
         terms = {"array": sum(sizes) + COPY_PASSES * rewrite.copied, "cropped": cropped}
         terms["copy_call"] = rewrite.copy_calls + bool(layer.taps)
         task = rewrite.problem.which, layer.geometry, Vectors.of(level, item)
+        is_mixed = any(each.itemsize != item for each in problem.dtypes)
+        methods = tuple(each for each in methods if each is not loops or not is_mixed)
         for each in (each for method in methods for each in method.schedules(*task)):
             schedule = each._replace(
                 name=each.name + rewrite.suffix,
@@ -120,7 +116,11 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
 
 
 def _routine(
-    problem: Problem, level: native.Level, layer: Normalized, schedule: Schedule
+    problem: Problem,
+    level: native.Level,
+    layer: Normalized,
+    schedule: Schedule,
+    reshapes: bool = True,
 ) -> Routine:
     which, dtype, geometry = problem.which, problem.sum_dtype, layer.geometry
     fixed = int(which), dtype.itemsize, tuple([axis[3:] for axis in geometry.axes]), schedule.method
@@ -151,7 +151,9 @@ def _routine(
         arrays.insert(place, result)
         bias = bias_of(inputs[2]) if inputs[2:] else None
         threads = min(native.threads_for(schedule.cycles), most_threads)
-        shaped = tuple([array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)])
+        shaped = tuple(
+            [a.reshape(s) for a, s in zip(arrays, shapes, strict=True)] if reshapes else arrays
+        )
         cut = schedule.sizes(threads), schedule.reals
         native.launch(
             "convolve", level.name, threads, *fixed, *cut, shaped, bias, float(scalars[0])

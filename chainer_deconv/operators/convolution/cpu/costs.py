@@ -5,11 +5,13 @@ thread at 2 GHz, and prints this table: a fit of the relative errors by non-nega
 These numbers are the mean of two such fits with AVX-512, at one scale: to 1,600 layers on Xeons,
 Skylake and Sapphire Rapids, and to 540 on an EPYC, Zen 4. A term that costs nothing is covered
 there by others. The depthwise method is fitted on the EPYC alone, to 180 layers of its own kind.
-Its ``listed_pixel`` is an estimate, and so is ``kept_point``. ``copy_call``, the Python around a
+Its ``listed_pixel`` is an estimate, and so are ``kept_point`` and the costs of the plain loops.
+ ``copy_call``, the Python around a
 copy, is the value that led to the best choices among 1,460 passes on two threads.
 """
 
 COSTS: dict[str, dict[str, float]] = {
+    "loops": {"product": 1.0, "cropped": 6.0, "copy_call": 2.5e5, "array": 0.0},
     "direct": {
         "product": 0.998,
         "dot": 1.03,

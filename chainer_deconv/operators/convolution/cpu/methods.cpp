@@ -6,6 +6,7 @@
 #include "depthwise.hpp"
 #include "direct.hpp"
 #include "gemm.hpp"
+#include "loops.hpp"
 #include "winograd.hpp"
 
 namespace {
@@ -132,10 +133,11 @@ void run(const Job& job, const std::string& method, Numbers numbers,
     require(job.coarse.channels == 1 && job.fine.channels == 1, "a group has several channels");
     return Depthwise<T>(job, numbers.take(1)[0], kernels).run();
   }
-  require(method == "direct" || method == "winograd", "no such method");
-  if (method == "direct") Direct<T>(job, direct_schedule(job, numbers), kernels).run();
+  require(method == "direct" || method == "winograd" || method == "loops", "no such method");
+  if (method == "loops") Loops<T>(job).run();
+  else if (method == "direct") Direct<T>(job, direct_schedule(job, numbers), kernels).run();
   else Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
-  // These two also multiply pixels by zeros, which takes a NaN to taps that never meet it.
+  // These take a NaN to other taps than a product of matrices does.
   if (job.pass == Pass::filter_gradient && !is_finite<T>(job))
     Gemm<T>(job, {false, false, false, 128, 128, 128, 1, 1, {}}, kernels).run();
 }
