@@ -15,8 +15,10 @@ from chainer_deconv.explanation import explain
 
 if TYPE_CHECKING:
     from chainer_deconv.capturing import captured
+    from chainer_deconv.freezing import frozen
     from chainer_deconv.functions import DeconvolutionND, deconvolution_nd
     from chainer_deconv.patching import patch, unpatch
+    from chainer_deconv.streaming import streamed
     from chainer_deconv.tiling import tiled
 
 __version__ = "0.2.0"
@@ -25,8 +27,10 @@ __all__ = [
     "captured",
     "deconvolution_nd",
     "explain",
+    "frozen",
     "ops",
     "patch",
+    "streamed",
     "tiled",
     "unpatch",
     "using_backend",
@@ -37,7 +41,9 @@ _HOMES = {
     "DeconvolutionND": "functions",
     "captured": "capturing",
     "deconvolution_nd": "functions",
+    "frozen": "freezing",
     "patch": "patching",
+    "streamed": "streaming",
     "tiled": "tiling",
     "unpatch": "patching",
 }

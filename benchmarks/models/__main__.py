@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import gc
 import math
 import statistics
@@ -9,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import chainer
-import torch
 
 from benchmarks import report
 from benchmarks.machine import PRECISIONS, Machine
 from benchmarks.measure import time_in_turns
-from benchmarks.models import steps
+from benchmarks.models import frozen, steps
 from benchmarks.models.gates import Gates
 from benchmarks.models.networks import MODELS, Model
+from benchmarks.models.steps import difference
 
 PATCHED, STOCK, PYTORCH, ONNX, MIXED = "patched", "stock", "PyTorch", "ONNX Runtime", "mixed16"
 CAPTURED, GRAPHS, COMPILED = "captured", "PyTorch graphs", "torch.compile"
@@ -26,17 +27,6 @@ LAST = ", channels last"
 TOLERANCE = {"float32": 1e-4, "tf32": 2e-2, "float16": 2e-2}
 LATER_STEP, LATER_TOLERANCE = 5, 5e-2  # Training amplifies rounding.
 GRADIENT_TOLERANCE = 1e-3  # Stock's own gradients of ResNet-50 are 2e-4 from those in float64.
-
-
-def difference(ours: list[Any], theirs: list[Any], limit: float = float("inf")) -> float:
-    """The norm of the difference over that of `theirs`, each taken as one vector."""
-    ours, theirs = (
-        torch.cat([torch.from_dlpack(array.reshape(-1)).double() for array in arrays])
-        for arrays in (ours, theirs)
-    )
-    if not (found := float((ours - theirs).norm() / theirs.norm())) <= limit:
-        raise SystemExit(f"two contenders' results differ by {found:.2g}")
-    return found
 
 
 def agreement(model: Model, machine: Machine) -> list[str]:
@@ -72,7 +62,9 @@ def measure(model: Model, machine: Machine, peers: list[str], rounds: int) -> di
     if CAPTURED in peers:
         calls[CAPTURED] = steps.in_chainer(model, machine, True, captured=True)[1]
     if ONNX in peers and not (model.loss or machine.on_gpu):
-        calls[ONNX] = steps.in_onnx_runtime(model, machine)
+        calls[ONNX] = functools.partial(
+            steps.onnx_runtime(steps.exported(model), machine), *steps.draw_inputs(model, False)
+        )
     if MIXED in peers:
         calls[MIXED] = steps.in_chainer(model, machine, True, chainer.mixed16)[1]
     expected = calls[PATCHED]()
@@ -121,10 +113,11 @@ def main() -> None:
     add = parser.add_argument
     add("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    choices = sorted({*PEERS[False], *PEERS[True], COMPILED})
+    choices = sorted({*PEERS[False], *PEERS[True], COMPILED, frozen.OPENVINO})
     add("--peers", nargs="+", choices=choices, help="mixed16 and captured are patched too")
     add("--precision", choices=PRECISIONS, default="float32", help="float16 is mixed; for a GPU")
     add("--inference", action="store_true", help="also for the models that would train")
+    add("--frozen", choices=frozen.LISTS, help="time frozen models instead, beside runtimes")
     add("--rounds", type=int, default=5, help="turns for each contender; the median counts")
     add("--out", type=Path, default=Path("build/benchmark"), help="the docs show docs/results")
     arguments = parser.parse_args()
@@ -134,6 +127,14 @@ def main() -> None:
         parser.error("other precisions than float32, and graphs, need --gpu")
     # Chainer's default: existing programs seldom turn it on.
     machine = Machine(arguments.gpu, arguments.precision, autotune=False)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if arguments.frozen:
+        text = frozen.run(
+            arguments.frozen, arguments.models, arguments.peers, machine, arguments.rounds
+        )
+        stem = f"{'gpu' if arguments.gpu else 'cpu'}-frozen-{arguments.frozen}"
+        (arguments.out / f"{stem}.txt").write_text(text)
+        return print(text)
     peers = arguments.peers or PEERS[arguments.gpu]
     compares = STOCK in peers and arguments.precision == "float32"
     records: dict[str, dict[str, Any]] = {}
@@ -155,7 +156,6 @@ def main() -> None:
     found = tables(records, peers) + [errors] * compares
     text = "\n\n".join([f"{machine.describe()}.", *map(report.rst_table, found)]) + "\n"
     print(text)
-    arguments.out.mkdir(parents=True, exist_ok=True)
     stem = f"gpu-models-{arguments.precision}" if arguments.gpu else "cpu-models"
     (path := arguments.out / f"{stem}.txt").write_text(text)
     second = ("PyTorch, when captured", PYTORCH, CAPTURED) if arguments.gpu else (ONNX, ONNX)

@@ -11,14 +11,14 @@ from benchmarks.models.layers import Layers
 Tensor = Any
 
 
-def dcgan(n: Layers, noise: Tensor, real: Tensor) -> list[Tensor]:
-    def generator(h: Tensor) -> Tensor:
-        with n.part("generator"):
-            h = n.relu(n.batch_norm(n.deconv(h, 1024, 4, bias=False)))
-            for width in 512, 256, 128:
-                h = n.relu(n.batch_norm(n.deconv(h, width, 4, 2, 1, bias=False)))
-            return n.tanh(n.deconv(h, 3, 4, 2, 1))
+def dcgan_generator(n: Layers, h: Tensor) -> Tensor:
+    h = n.relu(n.batch_norm(n.deconv(h, 1024, 4, bias=False)))
+    for width in 512, 256, 128:
+        h = n.relu(n.batch_norm(n.deconv(h, width, 4, 2, 1, bias=False)))
+    return n.tanh(n.deconv(h, 3, 4, 2, 1))
 
+
+def dcgan(n: Layers, noise: Tensor, real: Tensor) -> list[Tensor]:
     def critic(h: Tensor) -> Tensor:
         with n.part("critic"):
             h = n.leaky_relu(n.conv(h, 128, 4, 2, 1), 0.2)
@@ -26,7 +26,8 @@ def dcgan(n: Layers, noise: Tensor, real: Tensor) -> list[Tensor]:
                 h = n.leaky_relu(n.batch_norm(n.conv(h, width, 4, 2, 1, bias=False)), 0.2)
             return n.conv(h, 1, 4)
 
-    fake = generator(noise)
+    with n.part("generator"):
+        fake = dcgan_generator(n, noise)
     fooled = n.descend(n.mean(n.softplus(-critic(fake))), "generator")
     loss = n.mean(n.softplus(-critic(real)) + n.softplus(critic(n.detach(fake))))
     return [fooled, n.descend(loss, "critic")]
@@ -55,9 +56,9 @@ def upconv7(n: Layers, h: Tensor) -> Tensor:
 
 
 def pix2pix(n: Layers, h: Tensor) -> Tensor:
-    """Its generator. Dropout is left out, since the libraries draw different masks."""
+    """Its generator, down to one pixel. Without dropout, whose masks would differ."""
     skips = [h := n.conv(h, 64, 4, 2, 1)]
-    for width in 128, 256, 512, 512, 512, 512:
+    for width in (128, 256, 512, 512, 512, 512)[: int(h.shape[2]).bit_length() - 2]:
         skips.append(
             h := n.batch_norm(
                 n.conv(n.leaky_relu(h, 0.2, in_place=False), width, 4, 2, 1, bias=False)
@@ -165,7 +166,7 @@ def resnet50(n: Layers, picture: Tensor) -> Tensor:
             r = n.relu(_conv_norm(n, n.relu(_conv_norm(n, h, width, 1)), width, 3, stride))
             r = _conv_norm(n, r, 4 * width, 1)
             h = n.relu(r + _shortcut(n, h, r, stride))
-    return n.linear(n.average_pool(h, 7).reshape(-1, 2048), 1000)
+    return n.linear(n.average_pool(h, h.shape[2]).reshape(-1, 2048), 1000)
 
 
 class Model(NamedTuple):
@@ -175,6 +176,11 @@ class Model(NamedTuple):
     loss: str | None = None  # a method of `Layers`, or "own"; None for inference
     target: tuple[int, ...] = ()  # the shape of one sample's
     optimizer: str = "adam"
+
+    def for_inference(self, small: tuple[int, ...] | None = None) -> "Model":
+        network = dcgan_generator if self.loss == "own" else self.network
+        own = self._replace(network=network, loss=None)
+        return own._replace(shape=small, batches=(1, 1)) if small else own
 
     def step(self, n: Layers, x: Tensor, *target: Tensor) -> list[Tensor]:
         """The losses of a training step, or else the output."""
@@ -198,4 +204,15 @@ MODELS = {
     "UpConv7": Model(upconv7, (3, 142, 142), (2, 32)),
     "vocoder": Model(vocoder, (80, 172), (1, 1)),
     "style": Model(style_transfer, (3, 512, 512), (1, 1)),
+}
+
+# The shapes of small requests, which are one sample each.
+SMALL = {
+    name: (*model.shape[:1], *[min(size, 32) for size in model.shape[1:]])
+    for name, model in MODELS.items()
+} | {
+    "U-Net-3D": (1, 8, 8, 8),
+    "U-Net-3D-GN": (1, 16, 16, 16),
+    "PSPNet": (3, 48, 48),  # Its pyramid needs six bins.
+    "vocoder": (80, 4),
 }

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,17 @@ from benchmarks.models.networks import Model
 from chainer_deconv import patching
 
 Step = Callable[[], list[Any]]
+
+
+def difference(ours: list[Any], theirs: list[Any], limit: float = float("inf")) -> float:
+    """The norm of the difference over that of `theirs`, each taken as one vector."""
+    ours, theirs = (
+        torch.cat([torch.from_dlpack(array.reshape(-1)).double() for array in arrays])
+        for arrays in (ours, theirs)
+    )
+    if not (found := float((ours - theirs).norm() / theirs.norm())) <= limit:
+        raise SystemExit(f"two contenders' results differ by {found:.2g}")
+    return found
 
 
 def draw_inputs(model: Model, on_gpu: bool) -> list[np.ndarray]:
@@ -55,7 +67,7 @@ def in_chainer(
 
 
 def in_pytorch(model: Model, machine: Machine, channels_last: bool, mode: str = "eager") -> Step:
-    """The mode is "eager", "graph" or "compiled". The first steps are eager in any."""
+    """The mode is "eager", "graph", "compiled" or "frozen". The first steps are eager in any."""
     is_mixed, calls, replay = machine.dtype == np.float16, itertools.count(), None
     layers = InPytorch(model.optimizer, machine.torch_device, bool(model.loss), channels_last)
     layers.scaler = torch.amp.GradScaler(init_scale=LOSS_SCALE, enabled=is_mixed)
@@ -70,8 +82,10 @@ def in_pytorch(model: Model, machine: Machine, channels_last: bool, mode: str = 
         nonlocal replay
         if next(calls) == 2 and mode == "graph":
             replay = _as_graph(run, layers)
-        elif layers.parts and not replay and mode == "compiled":
-            replay = functools.partial(run, model._replace(network=torch.compile(model.network)))
+        elif layers.parts and not replay and mode in ("compiled", "frozen"):
+            options = {"freezing": True, "triton.cudagraphs": machine.on_gpu}
+            compiled = torch.compile(model.network, options=options if mode == "frozen" else None)
+            replay = functools.partial(run, model._replace(network=compiled))
         return (replay or run)()
 
     return step
@@ -85,18 +99,47 @@ def _as_graph(run: Step, layers: InPytorch) -> Step:
     return lambda: graph.replay() or [each.clone() for each in results]
 
 
-def in_onnx_runtime(model: Model, machine: Machine) -> Step:
-    """As PyTorch exports it, for this input's shape, with all graph optimizations."""
-    import onnxruntime
+def as_a_function(model: Model, device: int = -1) -> Callable[[Any], Any]:
+    """In Chainer. The first call makes its links."""
+    layers = InChainer(model.optimizer, device)
 
+    def forward(x: Any) -> Any:
+        with layers.part("all"):
+            return model.network(layers, x)
+
+    return forward
+
+
+def exported(model: Model, free_axis: int | None = None) -> bytes:
+    """As PyTorch exports it, for this input's shape."""
     layers, (x,) = InPytorch(model.optimizer, "cpu", False, False), draw_inputs(model, False)
     model.step(layers, torch.tensor(x))
     module, file = torch.nn.ModuleList(layers.parts["all"]), io.BytesIO()
     module.forward = lambda x: model.step(layers, x)[0]
+    options = {"dynamic_axes": free_axis and {"x": [free_axis]}, "dynamo": False}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, (torch.tensor(x),), file, input_names=["x"], dynamo=False)
+        torch.onnx.export(module, (torch.tensor(x),), file, input_names=["x"], **options)
+    return file.getvalue()
+
+
+def onnx_runtime(graph: bytes, machine: Machine) -> Callable[[Any], list[Any]]:
+    """With all graph optimizations."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = machine.threads
-    session = onnxruntime.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x})
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"x": x})
+
+
+def openvino(graph: bytes, machine: Machine) -> Callable[[Any], list[Any]]:
+    """Only its runtime is loaded: the converter's import reports usage over the network."""
+    sys.modules.setdefault("openvino.tools.ovc", None)
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": machine.threads}
+    core = openvino.Core()
+    compiled = core.compile_model(core.read_model(graph), "CPU", options)
+    request = compiled.create_infer_request()
+    return lambda x: [request.infer([x], share_inputs=True, share_outputs=True)[0]]

@@ -14,7 +14,7 @@ from typing import Any
 from chainer_deconv import patching
 from chainer_deconv.capturing import interception, values
 from chainer_deconv.capturing.step import Step
-from chainer_deconv.core import settings
+from chainer_deconv.core import settings, structures
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.replacing import beneath
 from chainer_deconv.devices import device_of
@@ -82,7 +82,7 @@ class Steps:
         self.entries: collections.OrderedDict[Any, Entry] = collections.OrderedDict()
 
     def call(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        structure, leaves = values.flattened((arguments, named))
+        structure, leaves = structures.flattened((arguments, named))
         arrays = [array for array in map(values.array_in, leaves) if array is not None]
         configuration = settings.of_chainer()
         if not arrays:

@@ -9,6 +9,7 @@ import chainer
 import numpy as np
 
 from chainer_deconv.capturing import values
+from chainer_deconv.core import structures
 from chainer_deconv.graph.origin import calling_line
 from chainer_deconv.graph.quick import ARRAYS
 
@@ -24,7 +25,7 @@ class Journal:
         self.entries, self._is_within = list[Entry](), False
 
     def note(self, what: str, given: Any) -> None:
-        self.entries.append(Entry(what, calling_line(), repr(values.mapped(_described, given))))
+        self.entries.append(Entry(what, calling_line(), repr(structures.mapped(_described, given))))
 
     def noting(self, name: str) -> Callable[..., Any]:
         """A wrapper for one of CuPy's functions, or for applying a node. What it calls is its

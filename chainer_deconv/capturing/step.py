@@ -10,6 +10,7 @@ from chainer_deconv.capturing import values
 from chainer_deconv.capturing.interception import intercepting
 from chainer_deconv.capturing.journal import Journal
 from chainer_deconv.capturing.watch import Watch
+from chainer_deconv.core import structures
 from chainer_deconv.devices.cuda.device import Gpu
 from chainer_deconv.devices.cuda.recording import Recording
 from chainer_deconv.graph.origin import is_users
@@ -38,8 +39,8 @@ class Step:
     ) -> None:
         self.recording, self.watch, self.replays = Recording(device), Watch(), 0
         self.leaves, reports = [values.stand_in(leaf) for leaf in leaves], Reports(self.recording)
-        arrays, each_leaf = [values.array_in(leaf) for leaf in self.leaves], iter(self.leaves)
-        arguments, named = values.mapped(lambda _: next(each_leaf), structure)
+        arrays = [values.array_in(leaf) for leaf in self.leaves]
+        arguments, named = structures.rebuilt(structure, self.leaves)
         self.watch.read_variables(function)
         self.journal, gradients = Journal(), [*map(values.gradient_in, self.leaves)]
         try:

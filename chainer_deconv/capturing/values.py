@@ -2,7 +2,7 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import chainer
@@ -10,26 +10,10 @@ import numpy as np
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError
+from chainer_deconv.core.structures import mapped
 from chainer_deconv.graph.quick import ARRAYS
 
 CONSTANTS = numbers.Number, str, bytes, np.generic, type(None)
-
-
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        copy = value.copy()
-        copy.update({key: mapped(function, each) for key, each in value.items()})
-        return copy
-    if isinstance(value, tuple | list):
-        items = [mapped(function, each) for each in value]
-        return getattr(value, "_make", type(value))(items)
-    return function(value)
-
-
-def flattened(value: Any) -> tuple[Any, list[Any]]:
-    """The value with None for each leaf, and the leaves."""
-    leaves: list[Any] = []
-    return mapped(leaves.append, value), leaves
 
 
 def array_in(leaf: Any) -> Array:

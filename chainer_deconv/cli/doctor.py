@@ -24,8 +24,6 @@ def doctor() -> int:
     faults = _check("Chainer", _try_chainer)
     for name, reason in compat.repairs.skipped.items():
         _row("  skipped", f"the repair {name}: {reason}")
-    if not importlib.util.find_spec("chainer_deconv.graph._steps"):
-        _row("  skipped", "the family graph: it was not compiled; reinstall with a C++17 compiler")
     _row("CPU", f"{platform.machine()}, {allowed_cores()} cores")
     if settings.backend():
         faults += _check("forced", _try_variable)

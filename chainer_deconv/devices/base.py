@@ -95,6 +95,10 @@ class Device:
         """``target[...] = source``, for arrays of one shape. The source may be on the host."""
         raise NotImplementedError
 
+    def constant(self, array: Array) -> Array:
+        """A host array's content, here."""
+        return array
+
     def to_host(self, array: Array) -> Array:
         return array.get()
 

@@ -104,7 +104,7 @@ class Slot:
             shape = tuple([self.size // -math.prod(shape) if n == -1 else n for n in shape])
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape an array of shape {self.shape} into {shape}")
-        strides = None if self.c_contiguous else self._strides_for(shape)
+        strides = None if self.c_contiguous else self.strides_for(shape)
         if strides is None and not self.c_contiguous:
             return self.device.packed(self).reshape(shape)  # type: ignore[no-any-return]
         return self._view(operator.methodcaller("reshape", shape), shape, strides)
@@ -138,7 +138,7 @@ class Slot:
         offset, views = self.offset + offset, (*self.views, view)
         return Slot(self.device, self.number, shape, self.dtype, strides, offset, views)
 
-    def _strides_for(self, shape: Shape) -> Shape | None:
+    def strides_for(self, shape: Shape) -> Shape | None:
         """None if only a copy can have that shape."""
         old = [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] > 1]
         strides, left, step = [], 1, self.itemsize

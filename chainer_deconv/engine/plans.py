@@ -4,6 +4,7 @@ The C++ in ``src`` finds a call's plan by its key, and launches it. The same fun
 arrays themselves at the first call, without the core, and wherever a plan cannot serve.
 """
 
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from chainer_deconv.core import settings
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import DECLINES, Refusal
-from chainer_deconv.devices import device_of, drafts
+from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.devices.cpu import cores, native
 from chainer_deconv.devices.drafts import LIBRARY, Draft
 from chainer_deconv.devices.slots import Slot
@@ -46,15 +47,18 @@ def draft_for(arrays: Sequence[Array]) -> Draft | None:
 
 
 def _plan(compute: Compute, options: Any, arrays: Sequence[Array]) -> Plan | None:
+    draft = draft_for(arrays)
+    return draft and _planned(functools.partial(compute, options), draft, arrays)
+
+
+def _planned(
+    compute: Callable[..., Sequence[Array]], draft: Draft, arrays: Sequence[Array]
+) -> Plan | None:
     """A faulty call gets none, so that the arrays themselves raise the error."""
     try:
-        if draft := draft_for(arrays):
-            return finished(
-                draft, drafts.within(draft, compute, options, *map(draft.input, arrays))
-            )
+        return finished(draft, drafts.within(draft, compute, *map(draft.input, arrays)))
     except (MemoryError, *DECLINES):
-        pass
-    return None
+        return None
 
 
 def _run(compute: Compute, options: Any, arrays: Sequence[Array]) -> Sequence[Array]:
@@ -89,3 +93,28 @@ else:
 def forget() -> None:
     if core:
         core.forget()
+
+
+class Plans:
+    """Those of one function that holds large constants, so that they go when it does."""
+
+    MOST = 4  # for other settings, or other strides
+
+    def __init__(self) -> None:
+        self._found: dict[bytes, Plan | bool | None] = {}  # False after a first call
+
+    def call(
+        self, compute: Callable[..., Sequence[Array]], device: Device, arrays: Sequence[Array]
+    ) -> Sequence[Array]:
+        run = functools.partial(drafts.at_once, compute, *arrays)
+        if core and (key := core.key_of(arrays)):
+            plan = self._found.get(key, True)
+            if plan is True:
+                self._found = dict([*self._found.items()][1 - self.MOST :]) | {key: False}
+            elif plan is False:
+                plan = self._found[key] = _planned(compute, Draft(device), arrays)
+            if plan and plan is not True:
+                if (results := core.launch(plan, arrays, run)) is not None:
+                    return results  # type: ignore[no-any-return]
+                self._found.pop(key, None)
+        return run()  # type: ignore[no-any-return]

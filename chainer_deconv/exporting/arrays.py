@@ -18,7 +18,7 @@ def _resize(g: Builder, node: Any, x: str) -> str:
         sizes = [*g.shape[:2], *outsize]
         options = {"mode": "linear", "coordinate_transformation_mode": rule}
         return g.op("Resize", x, unused, unused, sizes, **options)
-    if g.opset >= 11 and g.recording.has_free_sizes:
+    if g.opset >= 11 and g.conversion.has_free_sizes:
         for axis, size in enumerate(outsize, start=2):
             x = g.op("Gather", x, _nearest(g, g.shape[axis], size), axis=axis)
         return x
@@ -116,6 +116,12 @@ def _permute(g: Builder, node: Any, x: str) -> str:
     # Its own forward pass moves the axes of an empty array whose sizes number them.
     (moved,) = node.forward((np.empty(range(len(g.shape))),))
     return g.op("Transpose", x, perm=moved.shape) if g.shape else x
+
+
+@converts("Flip", "FlipLR", "FlipUD")
+def _flip(g: Builder, node: Any, x: str) -> str:
+    axis = getattr(node, "axis", int(type(node).__name__ == "FlipLR"))
+    return g.slice(x, [axis % len(g.shape)], [-1], [-END], [-1])
 
 
 @converts("Squeeze")

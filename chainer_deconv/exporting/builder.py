@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 from onnx_chainer.onnx_helper import GraphBuilder
 
-from chainer_deconv.exporting import recording
+from chainer_deconv.exporting import conversion
 
 END = np.iinfo(np.int64).max  # of a slice
 
@@ -22,7 +22,7 @@ class Builder:
     def __init__(self, request: Any) -> None:
         self.opset: int = request.opset_version
         self.shape, self.dtype = request.func.inputs[0].shape, request.func.inputs[0].dtype
-        self.recording = recording.current()
+        self.conversion = conversion.current()
         self.graph = GraphBuilder()
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:

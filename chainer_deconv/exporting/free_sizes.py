@@ -1,21 +1,38 @@
 """Make an exported graph follow the sizes of its inputs, or refuse.
 
 A model's Python works out crops and target sizes from ``x.shape``, and the graph sees only numbers.
-So the model is exported at other sizes too. A constant that differs is rewritten as a formula of
-the size of an earlier array. Any other difference is refused.
+The survey has each such number at many sizes. Exports at a few of them tell which constant is which
+number. Each is rewritten as a formula that holds at all of them. Any other difference is refused.
 """
 
+import contextlib
 import functools
+import itertools
+import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import chainer
 import numpy as np
+from chainer.functions.array import broadcast, reshape
 from onnx import helper, numpy_helper
 from onnx_chainer import onnx_helper
 
+from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.exporting.recording import Recording
+from chainer_deconv.core.replacing import replace
+from chainer_deconv.exporting import formulas
+from chainer_deconv.exporting.conversion import Conversion
+from chainer_deconv.exporting.survey import CHANGES, Survey, whole_numbers
+from chainer_deconv.tracing.trace import Origin, Untraceable
+
+_MOST_GROWTH = 64  # of an input that really runs, over the example, unless it is small anyway
+_SMALL = 1 << 22
+_SKIPPING = [
+    (reshape, "reshape", reshape.Reshape),
+    (broadcast, "broadcast_to", broadcast.BroadcastTo),
+]
 
 
 class Sample(NamedTuple):
@@ -23,78 +40,89 @@ class Sample(NamedTuple):
 
     nodes: list[Any]
     arrays: dict[str, Shape]  # what tells the initializers apart
-    recording: Recording
+    conversion: Conversion
 
     @classmethod
-    def of(cls, graph: Any, recording: Recording) -> "Sample":
+    def of(cls, graph: Any, conversion: Conversion) -> "Sample":
         arrays = {each.name: (*each.dims, zlib.crc32(each.raw_data)) for each in graph.initializer}
         return cls(
-            [type(n).FromString(n.SerializeToString()) for n in graph.node], arrays, recording
+            [type(n).FromString(n.SerializeToString()) for n in graph.node], arrays, conversion
         )
 
 
-class Formula(NamedTuple):
-    """``slope * size + offset + steps * ((size + shift) // unit)``."""
-
-    slope: int
-    offset: int = 0
-    steps: int = 0
-    shift: int = 0
-    unit: int = 1
-
-    def of(self, size: Any) -> Any:
-        return self.slope * size + self.offset + self.steps * ((size + self.shift) // self.unit)
+@contextlib.contextmanager
+def every_node(is_needed: bool) -> Iterator[None]:
+    """These functions make no node at a size at which they change nothing."""
+    with contextlib.ExitStack() as undo:
+        for home, name, kind in _SKIPPING * is_needed:
+            for owner in home, chainer.functions:
+                undo.callback(replace(owner, name, functools.partial(_applied, kind)))
+        yield
 
 
-def other_samples(
-    shapes: Sequence[Shape], declared: Sequence[Any], export: Callable[[list[Shape]], Sample | None]
-) -> Iterator[Sample]:
-    """Change each free size by itself, and then all at once. The model may take only some."""
-    free: dict[object, list[tuple[int, int]]] = {}
-    for number, (shape, given) in enumerate(zip(shapes, declared, strict=True)):
-        for axis, (size, name) in enumerate(zip(shape, given, strict=True)):
-            if name != size:
-                free.setdefault((name or (number, axis), size), []).append((number, axis))
-
-    def changed(sizes: dict[tuple[int, int], int]) -> list[Shape]:
-        return [
-            tuple(sizes.get((number, axis), size) for axis, size in enumerate(shape))
-            for number, shape in enumerate(shapes)
-        ]
-
-    for places in free.values():
-        n = shapes[places[0][0]][places[0][1]]
-        searches = [(3, [n + 1, n + 2, n + 3, n + 4, n + 8, n + 16, n + 32, n + 64]), (1, [n // 2])]
-        if places[0][1]:  # Far enough to pass a rounding to some multiple.
-            searches.append((1, [2 * n + 67, 2 * n + 64, 3 * n]))
-        for wanted, sizes in searches:
-            found = (export(changed(dict.fromkeys(places, size))) for size in sizes if size)
-            yield from (
-                sample for _, sample in zip(range(wanted), filter(None, found), strict=False)
-            )
-    doubled = {(n, axis): 2 * shapes[n][axis] for places in free.values() for n, axis in places}
-    if doubled and (sample := export(changed(doubled))):
-        yield sample
+def _applied(kind: type, stock: Any, x: Any, shape: Any) -> Any:
+    return kind(shape).apply((x,))[0] if x.shape == shape else stock(x, shape)
 
 
-def follow(graph: Any, samples: Sequence[Sample]) -> None:
+def telling_sizes(survey: Survey) -> list[int]:
+    """Few and small ones, at which no two numbers seem to be in line unless they always are."""
+    costs = np.array([sum(map(math.prod, shapes)) for shapes in survey.shapes], "d")
+    # Near the example's, where converters take no short cuts for axes of one pixel.
+    order = np.argsort(abs(np.log(costs / costs[0])) + 9 * (costs < costs[0]), kind="stable")
+    series, chosen = [*map(np.array, survey.series)], [0]
+    for (y, origin), x in itertools.product(
+        zip(series, survey.series.values(), strict=True), [costs * 0, *series]
+    ):
+        while found := formulas.line(x[chosen], y[chosen]):
+            if not len(misses := order[(found[0] * x + found[1] != y)[order]]):
+                break
+            if costs[misses[0]] > max(_MOST_GROWTH * costs[0], _SMALL):
+                raise Untraceable(CHANGES, origin)
+            chosen.append(misses[0])
+    # What a converter derives may depend on a remainder.
+    for axis in np.array([[*itertools.chain(*shapes)] for shapes in survey.shapes]).T:
+        for more in 1, 2, 3:
+            chosen += order[axis[order] == axis[0] + more][:1].tolist()
+    return [*dict.fromkeys(chosen)]
+
+
+def follow(graph: Any, samples: Sequence[Sample], survey: Survey, chosen: list[int]) -> None:
     """The first sample is that of `graph`, which is changed."""
-    example, nodes = samples[0], []
-    inputs = example.recording.shapes.keys() - example.arrays
-    known = [each.name for each in graph.input if each.name in inputs]
+    example, nodes, series = samples[0], [], [*map(np.array, survey.series)]
+    known: dict[Shape, tuple[str, int, Array]] = {}  # by sizes in the samples
+
+    @functools.cache
+    def everywhere(values: Shape) -> Array | None:
+        lines = ((formulas.line(each[chosen], np.array(values)), each) for each in series)
+        return next((found[0] * each + found[1] for found, each in lines if found), None)
+
+    def learn(names: Sequence[str]) -> None:
+        for name in filter(example.conversion.shapes.__contains__, names):
+            for axis, sizes in enumerate(
+                zip(*[s.conversion.shapes[name] for s in samples], strict=False)
+            ):
+                if len({*sizes}) > 1 and everywhere(sizes) is not None:
+                    known.setdefault(sizes, (name, axis, everywhere(sizes)))
+
+    def find(origin: Origin, values: Shape) -> tuple[formulas.Formula, list[tuple[str, int]]]:
+        sources, wide = [*known.values()], everywhere(values)
+        if wide is None or not (formula := formulas.fitted([each[2] for each in sources], wide)):
+            raise Untraceable(CHANGES, origin)
+        return formula, [sources[i][:2] for i in formula.sources]
+
+    learn([each.name for each in graph.input if each.name not in example.arrays])
     for position, node in enumerate(example.nodes):
         twins = [each.nodes[min(position, len(each.nodes) - 1)] for each in samples]
-        origin = example.recording.origins[node.name.partition("_tmp_")[0]]
-        pairs = zip(twins, samples, strict=True)
-        if len({_form(twin, sample) for twin, sample in pairs}) > 1:
-            raise _refusal(origin)
+        origin = example.conversion.origins[node.name.partition("_tmp_")[0]]
+        if len({*map(_form, twins, samples)}) > 1:
+            raise Untraceable(CHANGES, origin)
         if all(twin.attribute == node.attribute for twin in twins):
             nodes.append(node)
         else:
-            nodes += _computed(twins, functools.partial(_find, samples, known, origin), origin)
-        known += [name for name in node.output if name in example.recording.shapes]
+            nodes += _computed(twins, functools.partial(find, origin), origin)
+        learn(node.output)
     if len({len(each.nodes) for each in samples}) > 1:
-        raise _refusal("what follows its result")
+        raise Untraceable(CHANGES, Origin("its results"))
     del graph.node[:]
     graph.node.extend(nodes)
 
@@ -103,29 +131,15 @@ def _form(node: Any, sample: Sample) -> object:
     return node.op_type, *node.output, *(sample.arrays.get(name, name) for name in node.input)
 
 
-def _refusal(origin: str) -> ValueError:
-    return ValueError(
-        f"the model cannot be exported with these input_shapes, because of {origin}: it changes "
-        "with the input's size in a way that the graph cannot follow. Fix that size, or, below "
-        "opset 11, raise opset_version"
-    )
-
-
-def _computed(twins: list[Any], find: Callable[[Any], Any], origin: str) -> Any:
+def _computed(twins: list[Any], find: Callable[[Shape], Any], origin: Origin) -> Any:
     """Nodes that give each sample's value of a constant."""
     if twins[0].op_type != "Constant":
-        raise _refusal(origin)
+        raise Untraceable(CHANGES, origin)
     arrays = [numpy_helper.to_array(each.attribute[0].t) for each in twins]
     first, (name,) = arrays[0], twins[0].output
     if any(each.shape != first.shape for each in arrays) or first.ndim > 1:
-        raise _refusal(origin)
-    # Chainer divides by multiplying.
-    if is_divisor := first.dtype.kind == "f" and bool(np.any(np.mod(arrays, 1))):
-        with np.errstate(all="ignore"):
-            divisors = np.round(1 / np.array(arrays, "d"))
-            if not np.array_equal((1 / divisors).astype(first.dtype), arrays):
-                raise _refusal(origin)
-        arrays = list(divisors)
+        raise Untraceable(CHANGES, origin)
+    numbers, is_divisor = whole_numbers(np.ravel(arrays), origin)
     onnx_helper.set_func_name(f"{name}_follows")
     graph = onnx_helper.GraphBuilder()
 
@@ -137,13 +151,14 @@ def _computed(twins: list[Any], find: Callable[[Any], Any], origin: str) -> Any:
         return op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
 
     items = []
-    for values in np.array(arrays, np.int64).reshape(len(arrays), -1).T:
+    for values in (numbers[i :: first.size] for i in range(first.size)):
         if len(set(values)) == 1:
             items.append(constant(values[:1]))
             continue
-        source, axis, formula = find(values)
-        item = size = op("Gather", op("Shape", source), axis)
-        if formula != Formula(1):
+        formula, sources = find(values)
+        sizes = [op("Gather", op("Shape", source), axis) for source, axis in sources]
+        item = size = op(formula.join, *sizes) if formula.join else sizes[0]
+        if (formula.slope, formula.offset) != (1, 0):
             item = op("Add", op("Mul", size, formula.slope), formula.offset)
         if formula.steps:
             units = op("Div", op("Add", size, formula.shift), formula.unit)
@@ -154,41 +169,3 @@ def _computed(twins: list[Any], find: Callable[[Any], Any], origin: str) -> Any:
     if is_divisor:
         op("Reciprocal", value)
     return graph.nodes([name])
-
-
-def _find(samples: Sequence[Sample], known: list[str], origin: str, values: Any) -> Any:
-    """An array, its axis and a formula: the simplest that gives these values."""
-    sources: dict[Shape, tuple[str, int]] = {}
-    for name in known:
-        for axis, sizes in enumerate(
-            zip(*(s.recording.shapes[name] for s in samples), strict=False)
-        ):
-            if len(set(sizes)) > 1:
-                sources.setdefault(sizes, (name, axis))
-    for formulas in _same, _lines, _roundings:
-        for sizes, source in sources.items():
-            array = np.array(sizes)
-            fits = [each for each in formulas(array, values) if all(each.of(array) == values)]
-            if len(fits) == 1:
-                return *source, fits[0]
-    raise _refusal(origin)
-
-
-def _same(sizes: Any, values: Any) -> list[Formula]:
-    return [Formula(1)]
-
-
-def _lines(sizes: Any, values: Any) -> list[Formula]:
-    low, high = sizes.argmin(), sizes.argmax()
-    slope = int((values[high] - values[low]) // (sizes[high] - sizes[low]))
-    offset = int(values[low] - slope * sizes[low])
-    # Any two points lie on a line.
-    return [Formula(slope, offset)] * (slope > 0 and (len(set(sizes)) > 2 or not offset))
-
-
-def _roundings(sizes: Any, values: Any) -> Iterator[Formula]:
-    """A quotient or a multiple, rounded down or up, and the pad that makes a multiple."""
-    for unit in range(2, 257):
-        shifts = (0, unit - 1) if np.any(sizes % unit) else (0,)
-        yield from (Formula(0, 0, steps, shift, unit) for steps in (1, unit) for shift in shifts)
-        yield Formula(-1, 0, unit, unit - 1, unit)

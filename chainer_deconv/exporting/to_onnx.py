@@ -9,35 +9,47 @@ from types import ModuleType
 from typing import Any
 
 import chainer
-import numpy as np
 import onnx
+import onnx.version_converter
 from onnx_chainer import onnx_helper
 
+from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.replacing import replace
-from chainer_deconv.exporting import arrays, free_sizes, recording, values, windows  # noqa: F401
+from chainer_deconv.exporting import arrays, conversion, free_sizes, values, weights, windows  # noqa: F401
 from chainer_deconv.exporting.builder import CONVERTERS
 from chainer_deconv.exporting.free_sizes import Sample
-from chainer_deconv.graph.checks import array_of
+from chainer_deconv.exporting.survey import CUT_OFF, Surveyor
+from chainer_deconv.tracing.trace import Origin, Untraceable
 
 
 def install(export: ModuleType) -> None:
     table = export.mapping.converters
     for kind, convert in CONVERTERS.items():
         table[kind] = functools.partial(convert, table.get(kind))
-    replace(export, "_export", functools.partial(_export, export.format_customized_shapes))
+    replace(export, "export", _without_warning)
+    replace(export, "_export", functools.partial(_export, export))
     replace(export, "Graph._build_computational_graph", _order_nodes)
     replace(export, "Graph.create_node", _convert)
 
 
+def _without_warning(stock: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """The only effect of this argument is to call the documented call deprecated."""
+    return stock(
+        **inspect.signature(stock).bind(*arguments, **named).arguments | {"no_testcase": True}
+    )
+
+
 def _order_nodes(stock: Callable[..., Any], graph: Any, outputs: Any) -> Any:
-    recording.current().connect_indices()
+    record = conversion.current()
+    record.context, record.results = graph.context, [*outputs]
+    record.connect_indices()
     return stock(graph, outputs)
 
 
 def _convert(stock: Callable[..., Any], graph: Any, kind: str, node: Any, *names: list[str]) -> Any:
-    record = recording.current()
-    origin = f"{kind} at {record.lines.get(getattr(node, 'node', node))}"
+    record = conversion.current()
+    origin = Origin(kind, record.lines.get(getattr(node, "node", node), ""))
     record.origins[onnx_helper.get_func_name()] = origin
     variables = [*node.inputs, *(each() for each in node.outputs)]
     pairs = zip([*names[0], *names[1]], variables, strict=True)
@@ -45,47 +57,77 @@ def _convert(stock: Callable[..., Any], graph: Any, kind: str, node: Any, *names
     try:
         return stock(graph, kind, node, *names)
     except (ValueError, RuntimeError) as error:
-        error.args = (f"the model cannot be exported, because of {origin}: {error}",)
+        error.args = (f"the model cannot be exported, because of {kind} at {origin.line}: {error}",)
         raise
 
 
-def _export(parse_shapes: Callable[..., Any], stock: Callable[..., Any], *given: Any) -> Any:
+def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     asked = inspect.signature(stock).bind(*given).arguments
-    args, declared = asked["args"], asked["input_shapes"]
-    declared = None if declared is None else parse_shapes(args, declared)
-    random_state = np.random.get_state()
+    args, declared, opset = asked["args"], asked["input_shapes"], asked["opset_version"]
+    declared = None if declared is None else module.format_customized_shapes(args, declared)
+    # A user's converters write nodes of the opset that was asked for.
+    is_later = (opset or 0) > module.MAXIMUM_OPSET_VERSION and not asked["external_converters"]
+    if is_later and opset > onnx.defs.onnx_opset_version():
+        raise ArgumentError(
+            f"opset_version={opset}: must be at most {onnx.defs.onnx_opset_version()}, for this "
+            f"onnx"
+        )
+    fixed = {"filename": None, "export_params": True, "opset_version": None if is_later else opset}
+    surveyor = Surveyor(asked["model"], args, chainer.config.train)
 
-    def run(record: recording.Recording, **changes: Any) -> Any:
-        np.random.set_state(random_state)  # Noise must not pass for an effect of the size.
-        token = recording.active.set(record)
+    def run(record: conversion.Conversion, **changes: Any) -> Any:
+        token = conversion.active.set(record)
         try:
-            with record:
-                return stock(**asked | {"filename": None, "export_params": True} | changes)
+            with record, weights.Names() as names:
+                found = stock(**asked | fixed | changes)
         finally:
-            recording.active.reset(token)
+            conversion.active.reset(token)
+        return found, names
 
-    def sample_at(shapes: list[Shape]) -> Sample | None:
-        record = recording.Recording(has_free_sizes=True)
-        try:
-            other = run(
-                record, args=_resized(args, shapes), input_shapes=None, return_named_inout=False
-            )
-        except Exception:
-            if record.origins:  # The model took these sizes, and a converter did not.
-                raise
-            return None
-        return Sample.of(other.graph, record)
+    def sample_at(shapes: list[Shape]) -> Sample:
+        changes = {
+            "args": surveyor.resized(shapes),
+            "input_shapes": None,
+            "return_named_inout": False,
+        }
+        return Sample.of(run(own := conversion.Conversion(record.varying), **changes)[0].graph, own)
 
-    result = run(record := recording.Recording(has_free_sizes=declared is not None))
-    model = result[0] if asked["return_named_inout"] else result
-    if declared is not None:
-        shapes = [each.shape for each in _flat(args)]
-        others = free_sizes.other_samples(shapes, declared, sample_at)
-        free_sizes.follow(model.graph, [Sample.of(model.graph, record), *others])
-        model.CopyFrom(_inferred(model))
+    try:
+        with weights.normalized_once():
+            needed = surveyor.check()
+    except Untraceable as error:
+        raise error.told("exported", error.cure) from None
+    try:
+        with weights.normalized_once(), free_sizes.every_node(declared is not None):
+            survey = None if declared is None else surveyor.survey(declared)
+            result, names = run(record := conversion.Conversion(survey and survey.varying))
+            model = result[0] if asked["return_named_inout"] else result
+            if survey:
+                chosen = free_sizes.telling_sizes(survey)
+                others = [sample_at(survey.shapes[each]) for each in chosen[1:]]
+                free_sizes.follow(
+                    model.graph, [Sample.of(model.graph, record), *others], survey, chosen
+                )
+                model.CopyFrom(_inferred(model))
+    except Untraceable as error:
+        cure = "Fix that size, or, below opset 11, raise opset_version"
+        raise error.told("exported with these input_shapes", cure) from None
+    order = [*map(record.context.get_name, record.results)]  # Chainer sorts them by their making.
+    model.graph.output.sort(key=lambda each: order.index(each.name))
+    lines = {each.line for each in record.origins.values()}
+    if lost := sorted(each for each in needed if each.line not in lines):
+        raise Untraceable(CUT_OFF, lost[0]).told(
+            "exported", "Do not unchain it, or use no_backprop_mode"
+        )
     if asked["export_params"]:
-        _keep_weights_inside(model.graph)
-    else:
+        weights.keep_inside(model.graph)
+        names.rename(model.graph, record.context)
+    if is_later:
+        model.CopyFrom(onnx.version_converter.convert_version(model, opset))
+        model.ir_version = max(
+            model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True)
+        )
+    if not asked["export_params"]:
         del model.graph.initializer[:]
     if model.opset_import[0].version < 9:
         _cast_constants(model.graph)
@@ -95,24 +137,6 @@ def _export(parse_shapes: Callable[..., Any], stock: Callable[..., Any], *given:
     return result
 
 
-def _flat(args: Any) -> list[Any]:
-    if isinstance(args, dict):
-        return list(args.values())
-    return list(args) if isinstance(args, list | tuple) else [args]
-
-
-def _resized(args: Any, shapes: list[Shape]) -> Any:
-    """The examples, repeated or cut, so that labels stay valid."""
-    examples = [array_of(each) for each in _flat(args)]
-    found = [
-        chainer.backend.get_array_module(example).resize(example, shape)
-        for example, shape in zip(examples, shapes, strict=True)
-    ]
-    if isinstance(args, dict):
-        return dict(zip(args, found, strict=True))
-    return found if isinstance(args, list | tuple) else found[0]
-
-
 def _inferred(model: Any) -> Any:
     """The sizes that Chainer's export inferred came from the constants that are now formulas."""
     del model.graph.value_info[:]
@@ -120,17 +144,6 @@ def _inferred(model: Any) -> Any:
         for size in output.type.tensor_type.shape.dim:
             size.Clear()
     return onnx.shape_inference.infer_shapes(model)
-
-
-def _keep_weights_inside(graph: Any) -> None:
-    """A runtime may not fold a weight that is also an input, and warns of one that is unused."""
-    weights = {each.name for each in graph.initializer}
-    unused = weights - {name for node in graph.node for name in node.input}
-    unused -= {each.name for each in graph.output}
-    for items, gone in (graph.input, weights), (graph.initializer, unused):
-        for index in reversed(range(len(items))):
-            if items[index].name in gone:
-                del items[index]
 
 
 def _cast_constants(graph: Any) -> None:

@@ -28,7 +28,7 @@ def _layer(g: Builder, node: Any, *names: str) -> str:
     if layer.which is Pass.DECONVOLUTION:
         return _transposed(g, node, axes, layer.options.groups, x, *parameters)
     pads = _pads(layer, axes)
-    if layer.options.pad is None and g.recording.has_free_sizes:  # "same" depends on the size.
+    if layer.options.pad is None and g.conversion.has_free_sizes:  # "same" depends on the size.
         is_strided = any(axis.stride > 1 for axis in axes)
         if is_strided and all(axis.dilate == 1 and axis.kernel >= axis.stride for axis in axes):
             pads = {"auto_pad": "SAME_UPPER"}
@@ -54,7 +54,7 @@ def _transposed(
     g: Builder, node: Any, axes: Sequence[Axis], groups: int, x: str, *parameters: Any
 ) -> str:
     # An outsize may follow the input's size, which an attribute cannot. A crop can.
-    crops = g.recording.has_free_sizes and node in g.recording.with_outsize
+    crops = g.conversion.has_free_sizes and node in g.conversion.with_outsize
     ends = [axis.reach - axis.pad - axis.fine for axis in axes]
     ends = [min(end, 1 - a.stride) for end, a in zip(ends, axes, strict=True)] if crops else ends
     # output_padding must be less than the stride. Zeros at the end of x reach further.
@@ -85,6 +85,9 @@ def _pooling_pads(node: Any, axes: Sequence[Axis]) -> list[int]:
 @converts("MaxPoolingND", "MaxPoolingWithSwitchesND", "AveragePooling2D", "AveragePoolingND")
 def _pooling(g: Builder, node: Any, x: str) -> str:
     axes, is_max = windows_of(node), type(node).__name__.startswith("Max")
+    is_whole = all((a.kernel, a.pad, a.coarse) == (a.fine, 0, 1) for a in axes)
+    if is_whole and (type(node).__name__, g.conversion.lines.get(node)) in g.conversion.varying:
+        return g.op("GlobalMaxPool" if is_max else "GlobalAveragePool", x)
     pads, counts_pads = _pooling_pads(node, axes), getattr(node, "pad_value", 0) is not None
     if any(pad >= axis.kernel for pad, axis in zip(pads, [*axes, *axes], strict=True)):
         if not counts_pads:
@@ -99,9 +102,9 @@ def _pooling(g: Builder, node: Any, x: str) -> str:
 @converts("Unpooling2D", "UnpoolingND")
 def _unpooling(g: Builder, node: Any, x: str) -> str:
     axes = windows_of(node)
-    kernel, has_outsize = [axis.kernel for axis in axes], node in g.recording.with_outsize
+    kernel, has_outsize = [axis.kernel for axis in axes], node in g.conversion.with_outsize
     if kernel != [axis.stride for axis in axes] or (
-        has_outsize and (g.recording.has_free_sizes or any(a.pad + a.fine > a.reach for a in axes))
+        has_outsize and (g.conversion.has_free_sizes or any(a.pad + a.fine > a.reach for a in axes))
     ):
         ones = np.ones((g.shape[1], 1, *kernel), g.dtype)
         return _transposed(g, node, axes, g.shape[1], x, ones)
@@ -118,7 +121,7 @@ def _upsampling(g: Builder, node: Any, y: str, x: str | None = None) -> str:
     """
     if x is None:
         raise ValueError("its indices must come straight from a max pooling of the same model")
-    pooling = g.recording.poolings[node]
+    pooling = g.conversion.poolings[node]
     axes = windows_of(pooling if isinstance(node, MaxUnpoolingND) else node)
     kernel, channels = [axis.kernel for axis in axes], g.shape[1]
     if kernel != [axis.kernel for axis in windows_of(pooling)]:

@@ -101,8 +101,12 @@ def _check_switches(switches: Any, y: Array, size: Shape) -> None:
         )
     if switches.shape != y.shape:
         raise ArgumentError(f"switches has shape {switches.shape}: must be that of y, {y.shape}")
-    with device.current():
-        extremes = (int(switches.min()), int(switches.max())) if y.size else ()
+    _check_range(switches, size)
+
+
+def _check_range(switches: Array, size: Shape) -> None:
+    with device_of(switches).current():
+        extremes = (int(switches.min()), int(switches.max())) if switches.size else ()
     for index in extremes:
         if not 0 <= index < math.prod(size):
             raise ArgumentError(

@@ -39,6 +39,22 @@ class MaxUnpoolingND(chainer.FunctionNode):
         return MaxPoolingWithSwitchesND(self.switches).apply(grad_outputs)
 
 
+def steps_of(node: Any) -> list[tuple[Any, Any, Any]]:
+    """Each axis's kernel, stride and pad, for a pooling of Chainer's or one of its inverses."""
+    if hasattr(node, "kh"):
+        return [(node.kh, node.sy, node.ph), (node.kw, node.sx, node.pw)]
+    return [*zip(node.ksize, node.stride, node.pad, strict=True)]
+
+
+def takes_short_cut(node: Any, size: Shape, outsize: Shape) -> bool:
+    """Whether Chainer's 2-D unpooling crops whole pixels of its input, and then repeats them."""
+    fits = all(
+        p % 2 == 0 and out == k * (n - p)
+        for (k, _, p), n, out in zip(steps_of(node), size, outsize, strict=True)
+    )
+    return fits and (node.sx, node.sy) == (node.kh, node.kw)
+
+
 def source_of(unpooling: Any, nodes: Iterable[Any]) -> Any:
     """The pooling whose indices it takes, whole or cut off at the end, or None."""
     name = "switches" if isinstance(unpooling, MaxUnpoolingND) else "indexes"

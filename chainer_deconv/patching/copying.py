@@ -111,7 +111,10 @@ def _pad(node: Node, x: Array) -> Arrays:
         return (y.reshape(shape),)
     y = _empty(x, shape)
     assign(y[tuple(slice(each.before, each.before + each.size) for each in lines)], x)
-    moves.fill_borders(y, both.tolist(), mode, value)
+    for border, source in moves.borders(y, both.tolist(), mode):
+        copying.fill(border, float(x.dtype.type(value))) if source is None else assign(
+            border, source
+        )
     return (y,)
 
 

@@ -19,6 +19,7 @@ from chainer_deconv.core.arguments import per_axis
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
+from chainer_deconv.graph.pooling import steps_of
 from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import copying, resampling
 from chainer_deconv.operators.resampling.taps import Interpolation, Line, Windows
@@ -31,10 +32,7 @@ _MOST_TAPS = 1 << 24  # A kernel counts them in float32.
 
 def _steps(node: Any) -> tuple[tuple[int, int, int], ...]:
     """Each axis's kernel, stride and pad."""
-    if hasattr(node, "kh"):
-        steps: Any = (node.kh, node.sy, node.ph), (node.kw, node.sx, node.pw)
-    else:
-        steps = tuple(zip(node.ksize, node.stride, node.pad, strict=True))
+    steps = steps_of(node)
     for k, s, p in steps:
         is_whole = isinstance(k, _WHOLE) and isinstance(s, _WHOLE) and isinstance(p, _WHOLE)
         require(is_whole and k > p >= 0 and s > 0, "its kernel, stride or pad is unusual")

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import itertools
 import pickle
-import sys
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
@@ -14,16 +13,19 @@ from typing import Any
 import cloudpickle
 import dask.array
 import numpy as np
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 
 from chainer_deconv import patching
+from chainer_deconv.core import structures
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices.cpu import cores
-from chainer_deconv.tiling.plan import Part, Plan, Tile
-from chainer_deconv.tiling.runner import Runner
+from chainer_deconv.operations.base import Box, Spec
+from chainer_deconv.tiling import neighbours, storage
+from chainer_deconv.tiling.plan import Job, Tile
 from chainer_deconv.tiling.storage import Index
-from chainer_deconv.tiling.tracing import Result
 
 Piece = tuple[Index, Index]  # of a source, and of the array that is put together
 
@@ -31,52 +33,94 @@ Piece = tuple[Index, Index]  # of a source, and of the array that is put togethe
 _one_at_a_time = threading.Lock()
 
 
-def tiled(runner: Runner, x: Any, plan: Plan) -> Any:
-    name, tiles = f"tiled-{uuid.uuid4().hex}", plan.tiles()
+def tiled(job: Job, x: Any) -> Any:
+    name = f"tiled-{uuid.uuid4().hex}"
     # One key for the model, so that a worker gets it once, and again if it has to start anew.
-    tasks: dict[Any, Any] = {f"model-{name}": cloudpickle.dumps((runner, patching.patched()))}
+    tasks: dict[Any, Any] = {
+        (model := f"model-{name}"): cloudpickle.dumps((job, patching.patched()))
+    }
     edges = [[0, *itertools.accumulate(sizes)] for sizes in x.chunks]
-    chunks = [list(map(slice, each, each[1:])) for each in edges]
-    for number, tile in enumerate(tiles):
-        # Tasks of their own, so that a chunk is not kept for the sake of its rim.
-        found = list(_meeting(chunks, tile.read))
-        keys = [(f"piece-{name}", number, count) for count in range(len(found))]
-        for key, (place, (source, _)) in zip(keys, found, strict=True):
-            tasks[key] = functools.partial(_copy, source), (x.name, *place)
-        join = functools.partial(_join, tile.read, x.dtype, [(..., to) for _, (_, to) in found])
-        tasks[name, number] = functools.partial(_compute, tile, join), f"model-{name}", keys
+    chunks, sums = [list(map(range, each, each[1:])) for each in edges], list[Any]()
+    for level in range(job.levels + 1):
+        tiles, chunk = [*job.tiles(level)], _chunks_anew(x, name, level, tasks)
+        for number, tile in enumerate(tiles):
+            # Tasks of their own, so that a chunk is not kept for the sake of its rim.
+            found = list(_meeting(chunks, tile.read))
+            keys = [(f"piece-{name}", level, number, count) for count in range(len(found))]
+            for key, (place, (source, _)) in zip(keys, found, strict=True):
+                tasks[key] = functools.partial(_copy, source), (chunk, *place)
+            join = functools.partial(_join, tile.read, x.dtype, [(..., to) for _, (_, to) in found])
+            tasks[name, level, number] = (
+                functools.partial(_compute, level, tile, join),
+                model,
+                keys,
+                [*sums],
+            )
+        if level < job.levels:
+            sums.append((f"sums-{name}", level))
+            keys = [(name, level, number) for number in range(len(tiles))]  # type: ignore[misc]
+            tasks[sums[-1]] = functools.partial(_total, level, tiles), model, keys
     graph = HighLevelGraph.from_collections(name, tasks, [x])
-    pairs = enumerate(zip(plan.results, zip(*(t.parts for t in tiles), strict=True), strict=True))
-    return runner.form.held([_result(graph, name, *pair, number) for number, pair in pairs])
+    results = [_result(graph, (name, job.levels), tiles, *each) for each in enumerate(job.results)]
+    return structures.rebuilt(job.structure, results)
 
 
-def _result(graph: Any, name: str, result: Result, parts: Sequence[Part], number: int) -> Any:
+def _result(
+    graph: Any, prefix: tuple[str, int], tiles: Sequence[Tile], number: int, result: Spec
+) -> Any:
     """A chunk is a tile's own region, with its neighbours' shares of that if they are blended."""
-    corners = {part.corner: (name, count) for count, part in enumerate(parts) if part.has_own}
+    found = {count: part for count, tile in enumerate(tiles) if (part := tile.parts[number])}
+    if not found:
+        return dask.array.empty(result.shape, dtype=result.dtype)
+    keys = {
+        tuple([each.start for each in part.own]): (*prefix, count) for count, part in found.items()
+    }
     lines = [
-        list({span.own.start: span for span in spans}.values())
-        for spans in zip(*(part.spans for part in parts if part.has_own), strict=True)
+        sorted(
+            {(p.own[axis], p.write[axis]) for p in found.values()}, key=lambda pair: pair[0].start
+        )
+        for axis in range(len(result.shape))
     ]
-    writes, own, blocks = [[span.write for span in line] for line in lines], f"y{number}-{name}", {}
+    writes, own, blocks = (
+        [[write for _, write in line] for line in lines],
+        f"y{number}-{prefix[0]}",
+        {},
+    )
     for place in itertools.product(*(range(len(line)) for line in lines)):
-        region = tuple(line[index].own for line, index in zip(lines, place, strict=True))
-        found = dict(_meeting(writes, region))
-        keys = [corners[Part(tuple(map(list.__getitem__, lines, at))).corner] for at in found]
-        join = functools.partial(_join, region, result.dtype, list(found.values()))
-        blocks[(own, *place)] = functools.partial(_gather, number, join), keys
-    graph = HighLevelGraph({**graph.layers, own: blocks}, {**graph.dependencies, own: {name}})
-    sizes = tuple(tuple(span.own.stop - span.own.start for span in line) for line in lines)
+        region = tuple([line[index][0] for line, index in zip(lines, place, strict=True)])
+        meeting = dict(_meeting(writes, region))
+        sources = [
+            keys[tuple([line[i][0].start for line, i in zip(lines, at, strict=True)])]
+            for at in meeting
+        ]
+        join = functools.partial(_join, region, result.dtype, list(meeting.values()))
+        blocks[(own, *place)] = functools.partial(_gather, number, join), sources
+    graph = HighLevelGraph({**graph.layers, own: blocks}, {**graph.dependencies, own: {prefix[0]}})
+    sizes = tuple(tuple(len(span) for span, _ in line) for line in lines)
     return dask.array.Array(graph, own, sizes, meta=np.empty((0,) * len(sizes), result.dtype))
 
 
-def _meeting(grid: Sequence[Sequence[slice]], region: Index) -> Iterator[tuple[Shape, Piece]]:
+def _chunks_anew(x: Any, name: str, level: int, tasks: dict[Any, Any]) -> str:
+    """The name of the input's chunks for a pass. Each later pass makes them again, and only when
+    its sums are there. Else Dask would keep the whole input from one pass to the next."""
+    if not level:
+        return x.name  # type: ignore[no-any-return]
+    sums = Delayed((f"sums-{name}", level - 1), {(f"sums-{name}", level - 1): None})
+    own = bind(x, sums, seed=f"{name}-{level}")
+    tasks.update(
+        {key: task for key, task in dict(own.__dask_graph__()).items() if key not in tasks}
+    )
+    return own.name  # type: ignore[no-any-return]
+
+
+def _meeting(grid: Sequence[Sequence[range]], region: Box) -> Iterator[tuple[Shape, Piece]]:
     """The places of a grid's boxes that meet the region, and the part that each has in common."""
     for box in itertools.product(*map(_meeting_on_axis, grid, region)):
-        place, source, target = zip(*box, strict=True)
+        place, source, target = zip(*box, strict=True) if box else ((), (), ())
         yield place, (source, target)
 
 
-def _meeting_on_axis(boxes: Sequence[slice], wanted: slice) -> Iterator[tuple[Any, ...]]:
+def _meeting_on_axis(boxes: Sequence[range], wanted: range) -> Iterator[tuple[Any, ...]]:
     first = bisect.bisect_right(boxes, wanted.start, key=lambda box: box.stop)
     end = bisect.bisect_left(boxes, wanted.stop, key=lambda box: box.start)
     for index, box in enumerate(boxes[first:end], start=first):
@@ -88,8 +132,8 @@ def _copy(index: Index, chunk: Array) -> Array:
     return chunk[index].copy()
 
 
-def _join(region: Index, dtype: Dtype, pieces: Sequence[Any], sources: Sequence[Array]) -> Array:
-    whole = np.zeros([each.stop - each.start for each in region], dtype)
+def _join(region: Box, dtype: Dtype, pieces: Sequence[Any], sources: Sequence[Array]) -> Array:
+    whole = np.zeros([*map(len, region)], dtype)
     for (source, target), array in zip(pieces, sources, strict=True):
         whole[target] += array[source]
     return whole
@@ -99,26 +143,27 @@ def _gather(number: int, join: Any, results: Sequence[Sequence[Array]]) -> Array
     return join([each[number] for each in results])
 
 
-def _compute(tile: Tile, join: Any, shipped: bytes, pieces: Sequence[Array]) -> list[Array]:
+def _compute(
+    level: int,
+    tile: Tile,
+    join: Any,
+    shipped: bytes,
+    pieces: Sequence[Array],
+    sums: Sequence[Sequence[Array]],
+) -> list[Array]:
     with _one_at_a_time:
-        runner, families, workers = _unpacked(shipped)
+        job, families = _unpacked(shipped)
         patched = patching.patch(families) if families else contextlib.nullcontext()
-        with patched, cores.shared_among(workers):
-            return [np.array(runner.home.send(y)) for y in tile.compute(runner, join(pieces))]
+        with patched, cores.shared_among(neighbours.count()):
+            found = job.compute(level, tile, join(pieces), [*itertools.chain(*sums)])
+        arrays = (np.array(storage.on_host(each)) for each in found)
+        return [*arrays] if level < job.levels else [part and next(arrays) for part in tile.parts]
+
+
+def _total(level: int, tiles: Sequence[Tile], shipped: bytes, found: Sequence[Any]) -> list[Array]:
+    return _unpacked(shipped)[0].total(level, zip(tiles, found, strict=True))
 
 
 @functools.lru_cache(maxsize=2)
-def _unpacked(shipped: bytes) -> tuple[Runner, list[str], int | None]:
-    runner, families = pickle.loads(shipped)
-    return runner, families, _workers_on_this_host()
-
-
-def _workers_on_this_host() -> int | None:
-    if not (distributed := sys.modules.get("distributed")):
-        return None
-    try:
-        own = distributed.get_worker().address
-    except ValueError:  # The scheduler is a local one.
-        return None
-    host = distributed.comm.get_address_host
-    return sum(host(each) == host(own) for each in distributed.get_client().nthreads()) or 1
+def _unpacked(shipped: bytes) -> tuple[Job, list[str]]:
+    return pickle.loads(shipped)  # type: ignore[no-any-return]

@@ -4,17 +4,17 @@ import contextlib
 import itertools
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import chainer
 import numpy as np
 
+from chainer_deconv.core import structures
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.devices import CPU, find_device
-from chainer_deconv.tiling.runner import Form
+from chainer_deconv.devices import CPU, Device, device_of, find_device
 
 Index = tuple[slice, ...]
 
@@ -30,19 +30,37 @@ def is_lazy(x: Any) -> bool:
     return hasattr(x, "__dask_keys__")
 
 
-def device_of(array: Any) -> Any:
-    return chainer.backend.get_device_from_array(array if find_device(array) else np.empty(0))
+def unwrapped(x: Any) -> Any:
+    """The array within a variable, or within xarray's."""
+    return (
+        x.array
+        if isinstance(x, chainer.Variable)
+        else x.data
+        if hasattr(x, "dims") and hasattr(x, "coords")
+        else x
+    )
+
+
+def on_host(array: Array) -> Array:
+    return device_of(array).to_host(array)
+
+
+def sent(array: Array, device: Device) -> Array:
+    if device_of(array) is device:
+        return array
+    with device.current():
+        return device.xp.asarray(on_host(array))
 
 
 def read(x: Any, index: Index) -> Array:
     """A copy, since a model may write to its input."""
-    with chainer.using_device(device := device_of(x)):
+    with (device := find_device(x) or CPU).current():
         return device.xp.array(x[index], order="C")
 
 
 def write(out: Any, index: Index, y: Array, shared: Shape) -> None:
     """On each axis, the first `shared` pixels already hold other tiles' shares."""
-    y = device_of(out).send(y)
+    y = sent(y, find_device(out) or CPU)
     if any(shared):
         earlier = read(out, index)
         earlier[tuple(slice(count, None) for count in shared)] = 0
@@ -50,21 +68,34 @@ def write(out: Any, index: Index, y: Array, shared: Shape) -> None:
     out[index] = y
 
 
-def outputs(out: Any, x: Any, form: Form, results: Sequence[Any]) -> Any:
-    """`out`, checked, or new arrays with the results' shapes and dtypes."""
+def outputs(out: Any, x: Any, structure: Any, results: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """`out`, checked, or new arrays with the results' shapes and dtypes. And the same, flat."""
     if out is None:
         with (device := find_device(x) or CPU).current():
-            return form.held([device.empty(each.shape, each.dtype) for each in results])
-    if form.kind and set(Form.of(out).keys) != set(form.keys):
-        raise ArgumentError(f"out must hold an array for each of the model's results, {form.keys}")
-    names = [f"out[{key!r}]" for key in form.keys] or ["out"]
-    named = dict(zip(names, form.flat(out), strict=True))
+            arrays = [device.empty(each.shape, each.dtype) for each in results]
+        return structures.rebuilt(structure, arrays), arrays
+    try:
+        named = dict(_named("out", out, structure))
+    except LookupError:
+        raise ArgumentError(
+            f"out must hold an array for each of the model's results, as in {structure}"
+        ) from None
     for (name, array), result in zip(named.items(), results, strict=True):
         _check_output(name, array, result)
     for (first, a), (second, b) in itertools.combinations({"x": x, **named}.items(), 2):
         if _overlap(a, b):
             raise ArgumentError(f"{second} shares memory with {first}: must be apart")
-    return out
+    return out, [*named.values()]
+
+
+def _named(name: str, out: Any, structure: Any) -> Iterator[tuple[str, Any]]:
+    if structure is None:
+        yield name, unwrapped(out)
+        return
+    if not isinstance(out, tuple | list | dict) or len(out) != len(structure):
+        raise LookupError
+    for key in structure if isinstance(structure, dict) else range(len(structure)):
+        yield from _named(f"{name}[{key!r}]", out[key], structure[key])
 
 
 def drop_pages(*maps: Any) -> None:

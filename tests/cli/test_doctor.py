@@ -1,7 +1,6 @@
 import importlib.util
 import re
 import subprocess
-import sys
 
 import pytest
 from programs import COMMAND, attempt
@@ -18,14 +17,6 @@ def test_doctor(backend, capsys):
     assert re.search(rf"{backend.name} +working: ", report)
     for name in backends.BACKENDS:
         assert re.search(rf"{name} +(working|not installed): ", report)
-
-
-def test_doctor_misses_the_compiled_steps(monkeypatch, capsys):
-    main(["doctor"])
-    assert "the family graph" not in capsys.readouterr().out
-    monkeypatch.setitem(sys.modules, "chainer_deconv.graph._steps", None)
-    main(["doctor"])
-    assert "the family graph: it was not compiled" in capsys.readouterr().out
 
 
 def test_doctor_really_runs(monkeypatch, capsys):

@@ -14,8 +14,8 @@ from runtime import session_of
 
 import chainer_deconv.functions as ours
 
-OPSETS = range(7, 12)
-SEEDS = range(4)
+OPSETS = *range(7, 12), 13, 18
+SEEDS = range(3)
 
 
 class Draw:
@@ -224,12 +224,19 @@ CASES = {
         MAPS,
         lambda x, r: chainer.links.BatchNormalization(x.shape[1], initial_avg_var=2)(x),
     ),
+    "layer_norm": (2, lambda x, r: F.layer_normalization(x, *r.array(2, x.shape[1]), 0.1)),
+    "swish": (ANY, lambda x, r: F.swish(x, r.array(*x.shape[1 : r.int(1, x.ndim)]))),
+    "flip": (MAPS, lambda x, r: F.flip(F.fliplr(F.flipud(x)), r.axis())),
+    "erf": (ANY, lambda x, r: F.erf(x)),
+    "cumsum": (ANY, lambda x, r: F.cumsum(x, r.pick(None, r.axis()))),
+    "add": (ANY, lambda x, r: F.add(x, other(x), x)),
+    "batch_matmul": ((2, 3), lambda x, r: F.batch_matmul(x, other(x), *r.pick((1, 0), (0, 1)))),
     "group_norm": (MAPS, lambda x, r: F.group_normalization(x, 2, *r.array(2, x.shape[1]), 0.1)),
 }
 # These may be refused. All others must export at every opset from this one.
 PARTIAL = {"index"}
 FIRST_OPSET = dict.fromkeys(["cosh", "sinh", "sign", "select_item", "cross_entropy"], 9)
-FIRST_OPSET |= {"broadcast_to": 8}
+FIRST_OPSET |= {"broadcast_to": 8, "erf": 9, "flip": 10, "cumsum": 11}
 
 
 def model_of(name, seed):
@@ -239,7 +246,9 @@ def model_of(name, seed):
     return lambda x: apply(x, Draw(seed, ndim)), x, other_x
 
 
-@pytest.mark.filterwarnings("ignore:Batch normalization with", "ignore:It's possible that output")
+@pytest.mark.filterwarnings(
+    "ignore:Batch normalization with", "ignore:batch_matmul", "ignore:It's possible that output"
+)
 @pytest.mark.parametrize("name", CASES)
 def test_against_onnx_runtime(name):
     compared = 0
@@ -261,9 +270,10 @@ def test_against_onnx_runtime(name):
                 *map(np.nan_to_num, (found, y.array)), 1e-4, 1e-4, err_msg=f"{opset} {seed}"
             )
         compared += 1
-    assert compared >= 4
+    assert compared >= 3
 
 
+@pytest.mark.filterwarnings("ignore:batch_matmul")
 def test_every_converter_has_a_case():
     class Names(chainer.FunctionHook, set):
         def forward_preprocess(self, node, inputs):
@@ -275,6 +285,7 @@ def test_every_converter_has_a_case():
             model(chainer.Variable(x))
     # Those that need a second input are below. The rest are no nodes of Chainer's on a CPU.
     others = {
+        "Gaussian",
         "Where",
         "Permutate",
         "MaxPooling2D",
@@ -293,10 +304,14 @@ def test_every_converter_has_a_case():
         (lambda x: x[:, np.array([True, False])], "mask"),
         (lambda x: x[0, :, [1, 2]], "arrays in a way"),
         (lambda x: F.pad(x, 1, "constant", constant_values=(1, 2)), "no counterpart"),
-        (lambda x: F.where(x.array > 0, x, -x), "an input of the model"),
+        (lambda x: F.where(np.ones(x.shape, bool), x, -x), "an input of the model"),
         (lambda x: F.permutate(x, np.int32([1, 0]), 1), "an input of the model"),
         (lambda x: F.upsampling_2d(x, np.zeros(x.shape, "i"), 2), "from a max pooling"),
-        (lambda x: ours.max_pooling_with_switches_nd(x, 2, noise=x.array)[0], "noise"),
+        (
+            lambda x: ours.max_pooling_with_switches_nd(x, 2, noise=np.ones(x.shape, "f"))[0],
+            "values",
+        ),
+        (lambda x: F.gaussian(x, x, eps=np.ones(x.shape, "f")), "noise is given"),
     ],
 )
 def test_refusals(model, reason):

@@ -57,6 +57,11 @@ FOLLOWING = {
     "resize back": (11, lambda x: F.resize_images(down(x), x.shape[2:])),
     "resize, fixed": (11, lambda x: F.resize_images(x, (5, 9), align_corners=False)),
     "nearest back": (11, lambda x: F.resize_images(down(x), x.shape[2:], mode="nearest")),
+    "global": (
+        7,
+        lambda x: F.max_pooling_2d(x, x.shape[2:]) + F.average_pooling_nd(x, x.shape[2:]),
+    ),
+    "flat": (7, lambda x: x.reshape(len(x), 2, x.shape[2] * x.shape[3])),
     "multiple": (11, padded_to_a_multiple),
 }
 
@@ -81,7 +86,8 @@ def test_follows_or_refuses(name, opset):
 @pytest.mark.parametrize(
     "model",
     [
-        lambda x: F.average_pooling_2d(x, x.shape[2:]),
+        lambda x: F.relu(x) if x.shape[2] > 4000 else F.tanh(x),
+        lambda x: x + 2 * (x.shape[3] == 211),
         lambda x: x + np.arange(x.shape[3], dtype="f"),
         lambda x: x * chainer.Variable(np.full(1, x.shape[3], "f")),
         lambda x: x * x.shape[2] ** 0.5,
@@ -105,3 +111,35 @@ def test_a_model_that_takes_only_some_sizes():
 
     session, x = session_of(model, sample(1, 2, 32, 32), input_shapes=FREE), sample(2, 2, 16, 112)
     assert_close(session(x)[0], model(x).array)
+
+
+def unet(x, depth=3):
+    if not depth:
+        return x
+    h = F.deconvolution_2d(
+        unet(F.max_pooling_2d(x, 2, cover_all=False), depth - 1), W[..., :2, :2], stride=2
+    )
+    lacks = np.subtract(x.shape, h.shape)
+    return x + F.pad(h, [(each // 2, each - each // 2) for each in lacks], "constant")
+
+
+def adain(x):
+    flat, ones = x.reshape(1, -1, *x.shape[2:]), np.ones(len(x) * 2, "f")
+    return F.batch_normalization(flat, ones, 0 * ones).reshape(x.shape)
+
+
+@pytest.mark.filterwarnings("ignore:A batch with no more")
+@pytest.mark.parametrize(
+    ("model", "height"),
+    [
+        (lambda x: F.resize_images(x, (x.shape[2] // 16 + 1, 16)), 64),
+        (lambda x: F.pad(x, [(0, 0), (0, 0), (0, 32 - x.shape[2] % 32), (0, 0)], "edge"), 97),
+        (unet, 64),
+        (adain, 16),
+    ],
+)
+def test_rules_hold_at_every_size(model, height):
+    session = session_of(model, sample(2, 2, height, 16), input_shapes=FREE)
+    for size in range(8, 105):
+        x = sample(1 + size % 3, 2, size, 8 + size % 11)
+        assert_close(session(x)[0], model(chainer.Variable(x)).array, 1e-4)

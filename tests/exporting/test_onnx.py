@@ -4,9 +4,11 @@ import contextlib
 
 import chainer
 import chainer.functions as stock
+import chainer.link_hooks
 import numpy as np
 import onnx_chainer
 import pytest
+import random_models
 import reference
 from layers import random_layer
 from reference import Layer, assert_close
@@ -133,15 +135,92 @@ def test_weights_are_no_inputs():
 
 
 def test_a_refusal_names_the_line_and_writes_nothing(tmp_path):
-    model = chainer.Sequential(lambda x: stock.erf(x))
-    with pytest.raises(ValueError, match=r"Erf at .*test_onnx.py:\d+"):
+    model = chainer.Sequential(lambda x: stock.lgamma(x))
+    with pytest.raises(ValueError, match=r"LGamma at .*test_onnx.py:\d+"):
         onnx_chainer.export(model, np.ones(2, "f"), tmp_path / "model.onnx", no_testcase=True)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_files(tmp_path):
     link, x = L.Deconvolution1D(2, 2, 2), np.ones((1, 2, 3), "f")
     onnx_chainer.export_testcase(link, x, str(tmp_path), input_shapes=(1, 2, "n"), save_text=True)
     assert 'dim_param: "n"' in (tmp_path / "model.onnx.txt").read_text()
-    exported = onnx_chainer.export(link, x, tmp_path / "other.onnx", no_testcase=True)
+    exported = onnx_chainer.export(link, x, tmp_path / "other.onnx")
     assert (tmp_path / "other.onnx").read_bytes() == exported.SerializeToString()
+
+
+def doubles(x):
+    h = x + 1
+    h.array *= 2
+    return h
+
+
+def unchains(x):
+    h = x + 1
+    h.unchain()
+    return h * 2
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (doubles, "edits the values"),
+        (lambda x: x + np.random.rand(2).astype("f"), "from call to call"),
+        (lambda x: x - x.array.mean(), "reads the values"),
+        (lambda x: x * chainer.Variable(x.array), "graph is cut"),
+        (lambda x: x + stock.relu(x.array), "graph is cut"),
+        (unchains, "graph is cut"),
+    ],
+)
+def test_what_is_no_graph_is_refused_with_its_line(model, reason):
+    with pytest.raises(ValueError, match=rf"{reason}.*test_onnx.py:\d+"):
+        session_of(model, np.ones(2, "f"))
+
+
+def test_noise_is_drawn_by_the_runtime():
+    x = np.ones(20_000, "f")
+    dropped = session_of(lambda x: stock.dropout(x, 0.2), x, train=True)
+    assert {*dropped(x)[0]} == {0, 1.25} and abs(dropped(x)[0].mean() - 1) < 0.03
+    drawn = session_of(lambda x: stock.gaussian(x, x * np.log(9)), x)
+    assert abs(drawn(x)[0].std() - 3) < 0.1 and (drawn(x)[0] != drawn(x)[0]).any()
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_spectral_norm_of_a_fresh_model(train):
+    link = chainer.links.Convolution2D(3, 8, 3).add_hook(chainer.link_hooks.SpectralNormalization())
+    u = link.W_u.copy()
+    check(model := chainer.Sequential(link), (1, 3, 5, 5), train=train)
+    names = [
+        each.name
+        for each in onnx_chainer.export(model, np.ones((1, 3, 5, 5), "f")).graph.initializer
+    ]
+    assert (
+        (link.W_u == u).all()
+        and len(names) == 2
+        and all(each.startswith("param_0_") for each in names)
+    )
+
+
+def test_a_variance_beyond_float16():
+    with chainer.using_config("dtype", chainer.mixed16):
+        norm = chainer.links.BatchNormalization(2, initial_avg_var=1e6)
+    x = np.full((1, 2, 3), 2000, "e")
+    assert (run_exported(norm, x) == 2).all()
+
+
+def test_weights_of_links_that_the_model_does_not_hold_have_their_paths():
+    inner, x = Whole(), np.ones((2, 3, 8, 8), "f")
+    graph = onnx_chainer.export(chainer.Sequential(lambda x: inner(x)), x).graph
+    assert {"down_W", "norm_avg_var", "up_b"} <= {each.name[6:] for each in graph.initializer}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_models_are_right_or_refused(seed):
+    assert random_models.check_exported(seed) in ("right", "refused")
+
+
+def test_results_keep_their_order():
+    found = session_of(lambda x: (2 * (h := x + 1), h), x := np.ones(1, "f"))(x)
+    assert found == [4, 2]

@@ -83,6 +83,9 @@ FORMULAS = {
     "constant": lambda a: 0 * a + 0.25,
     "inverse_count": lambda a: 1 / np.maximum(a, 1),
     "inverse_deviation": lambda a: (a + 0.25) ** -0.5,
+    "at_least": lambda a: np.maximum(a, 0.25),
+    "at_most": lambda a: np.minimum(a, 0.25),
+    "square_root": lambda a: a**0.5,
     "copy": lambda a: a,
     "divide": lambda a, b: a / b,
     "elu": lambda a: np.where(a > 0, a, np.expm1(a) / 4),
@@ -120,7 +123,7 @@ def each_level(backend, monkeypatch):
 def test_formulas(backend, monkeypatch, name, dtype):
     random, count = np.random.default_rng(len(name)), FORMULAS[name].__code__.co_argcount
     arrays = [scattered(random, (3, 601), dtype) for _ in range(count)]
-    if name == "inverse_deviation":
+    if name in ("inverse_deviation", "square_root"):
         np.abs(arrays[0], out=arrays[0])
     expected = FORMULAS[name](*(each.astype(float) for each in arrays))
     for _ in each_level(backend, monkeypatch):

@@ -224,7 +224,7 @@ def test_a_slot_has_the_strides_of_numpys_view(seed):
             lambda a, s=shape: a.reshape(s),
         ][random.integers(3)]
         if not np.shares_memory(view(array), whole):
-            assert slot._strides_for(view(array).shape) is None
+            assert slot.strides_for(view(array).shape) is None
             break
         slot, array = view(slot), view(array)
         steps = [

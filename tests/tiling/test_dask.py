@@ -12,12 +12,14 @@ import dask.array
 import distributed
 import numpy as np
 import pytest
+import xarray
 import zarr
 from reference import assert_close
 
 import chainer_deconv
 from chainer_deconv import patching, tiled
 from chainer_deconv.devices.cpu import cores, native
+from chainer_deconv.tiling import neighbours
 
 
 def upscaler():
@@ -66,12 +68,57 @@ def test_out_is_refused():
         tiled(upscaler(), dask.array.ones((1, 2, 8, 8)), out=np.ones(1))
 
 
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
+def test_sums_over_the_whole_input_read_it_again(scheduler):
+    model = chainer.Sequential(L.GroupNormalization(1, 2), upscaler(), L.GroupNormalization(1, 1))
+    x, reads = sample(1, 2, 40, 40), []
+    lazy = dask.array.from_array(x, 20)
+    y = tiled(model, lazy.map_blocks(lambda a: reads.append(1) or a, meta=lazy._meta), 16)
+    assert_close(y.compute(scheduler=scheduler), model(x).array)
+    assert len(reads) == 3 * 4
+
+
+@pytest.mark.parametrize("hold", [np.asarray, dask.array.from_array])
+def test_xarray(hold):
+    model, x = upscaler(), sample(1, 2, 40, 40)
+    y = tiled(model, xarray.DataArray(hold(x), dims=[*"nchw"]), 16)
+    assert_close(np.asarray(y), model(x).array)
+
+
+class Threads(chainer.FunctionNode):
+    """It gives the number of threads that a kernel may take."""
+
+    def forward(self, inputs):
+        return (np.full_like(inputs[0], native.allowed_threads()),)
+
+
+def threads_in_tiles(**options):
+    x = dask.array.ones((1, 1, 64), "f")
+    return {*tiled(lambda x: Threads().apply((x,))[0], x, 4, halo=0).compute(**options).ravel()}
+
+
+def test_processes_share_the_cores_and_threads_do_not(kernels):
+    everything = cores.allowed_cores()
+    assert max(everything // 2, 1) in threads_in_tiles(scheduler="processes", num_workers=2)
+    with distributed.Client(processes=False, n_workers=2, dashboard_address=None):
+        assert threads_in_tiles() == {everything}
+
+
+def test_workers_with_cores_of_their_own_do_not_divide_them(monkeypatch):
+    places = {"a": ("here", 1, {0, 1}), "b": ("here", 2, {2, 3}), "c": ("there", 3, {0, 1})}
+    monkeypatch.setattr(neighbours, "place", lambda: places["a"])
+    client = type("Client", (), {"run": lambda *_, **__: places})()
+    assert neighbours._in_cluster(client, 0) == 1
+    places["b"] = "here", 2, {0, 1}
+    assert neighbours._in_cluster(client, 1) == 2
+
+
 def test_two_workers_of_which_one_is_killed(tmp_path):
     inner, x, log, caller = upscaler(), sample(1, 2, 96, 96), tmp_path / "log", os.getpid()
     log.touch()
 
     def model(x):
-        if os.getpid() != caller:
+        if np.isfinite(x.array).all() and os.getpid() != caller:  # So the model itself must run.
             copy = vars(inner).setdefault("copy_name", uuid.uuid4().hex)
             is_patched = "convolution" in patching.patched()
             with log.open("a") as file:
@@ -87,7 +134,7 @@ def test_two_workers_of_which_one_is_killed(tmp_path):
         distributed.Client(cluster) as client,
     ):
         with chainer_deconv.patch():
-            y = tiled(model, dask.array.from_zarr(tmp_path / "x.zarr").rechunk(20), 12)
+            y = tiled(model, dask.array.from_zarr(tmp_path / "x.zarr").rechunk(20), 12, halo=4)
         job = client.compute(y.to_zarr(tmp_path / "y.zarr", compute=False))
         while len(log.read_text().split()) < 4 * 12 and not job.done():
             time.sleep(0.01)

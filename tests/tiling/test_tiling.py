@@ -8,6 +8,7 @@ import chainer.link_hooks
 import chainer.links as L
 import numpy as np
 import pytest
+import random_models
 from reference import assert_close
 
 import chainer_deconv.functions as ours
@@ -151,13 +152,23 @@ def sample(*shape):
     return np.random.default_rng(0).standard_normal(shape, "f")
 
 
+class Watched:
+    """It slices like its array, and notes the shapes that are read."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.reads = array, array.shape, array.dtype, []
+
+    def __getitem__(self, index):
+        self.reads.append(self.array[index].shape)
+        return self.array[index]
+
+
 def check(model, x, **options):
-    """Returns the shapes that the model was given."""
+    """Returns the shapes that were read."""
     with chainer.using_config("train", False):
-        expected, shapes = model(chainer.Variable(x)).array, []
-    result = tiled(lambda part: shapes.append(part.shape) or model(part), x, **options)
-    assert_close(result, expected)
-    return shapes
+        expected = model(chainer.Variable(x.copy())).array
+    assert_close(tiled(model, watched := Watched(x), **options), expected)
+    return watched.reads
 
 
 @pytest.mark.parametrize(
@@ -167,7 +178,7 @@ def check(model, x, **options):
 def test_models(name, size, tile):
     np.random.seed(0)
     shapes = check(chainer.Sequential(*LOCAL[name]()), sample(2, 2, *size), tile=tile)
-    assert len(shapes) > 4 and shapes[-1][2] < size[0]
+    assert len(shapes) > 1 and shapes[-1][2] < size[0]
 
 
 @pytest.mark.parametrize(
@@ -227,25 +238,91 @@ def test_a_model_that_pads_to_a_multiple(size, multiple, mode, halo):
     assert max(check(model, sample(1, 2, *size), tile=32, halo=halo)[-1]) < 100
 
 
-def test_a_model_that_differs_only_for_large_inputs():
-    with pytest.raises(ValueError, match="size"):
-        tiled(pyramid, np.zeros((1, 1, 1024, 1024), "f"))
-    with pytest.raises(ValueError, match="GetItem"):
-        tiled(lambda x: x[..., :300_000], np.zeros((1, 1, 400_000), "f"), tile=1000)
-    check(lambda x: x[..., :300_000], sample(1, 1, 200_000), tile=50_000)
+BY_SIZE = [
+    pyramid,
+    lambda x: F.max_pooling_2d(x, 2) if x.shape[2] * x.shape[3] > 30000 else x * 2,
+    lambda x: F.swapaxes(x, 2, 3) if x.shape[2] > x.shape[3] else x * 2,
+    lambda x: F.pad(x, 1, "reflect" if x.shape[2] > 200 else "constant"),
+    lambda x: F.pad(x, 1, "constant", constant_values=x.shape[3]),
+    lambda x: F.resize_images(x, (2 * x.shape[2], 2 * x.shape[3])),
+    lambda x: x + np.arange(x.shape[3], dtype="f"),
+    lambda x: x[..., ::-1],
+    lambda x: x[:, :, :100, :90],
+    lambda x: x / x.shape[2],
+]
+
+
+@pytest.mark.parametrize("halo", [None, 4])
+@pytest.mark.parametrize("model", BY_SIZE)
+def test_models_that_depend_on_the_size(model, halo):
+    assert len(check(model, sample(1, 2, 240, 192), tile=64, halo=halo)) > 1
+
+
+def two_levels(x):
+    return squeeze_and_excite(F.relu(squeeze_and_excite(x + 1) - x))
+
+
+@pytest.mark.parametrize("halo", [None, 4])
+@pytest.mark.parametrize(
+    ("model", "passes"),
+    [
+        (lambda x: F.average_pooling_2d(x + 1, x.shape[2:]), 2),
+        (squeeze_and_excite, 2),
+        (lambda x: x - F.mean(x, (2, 3), keepdims=True) / F.max(x), 2),
+        (L.GroupNormalization(1, 2), 2),
+        (lambda x: x + F.resize_images(F.average_pooling_2d(x, x.shape[2:]), x.shape[2:]), 2),
+        (two_levels, 3),
+    ],
+)
+def test_sums_over_the_whole_input_are_exact(model, passes, halo, capsys):
+    reads = check(model, sample(2, 2, 64, 50), tile=16, halo=halo, progress=True)
+    assert max(max(each[2:]) for each in reads) == 16
+    assert f"pass {passes} of {passes}" in capsys.readouterr().err
+
+
+def test_a_large_mean_costs_a_variance_no_digits():
+    x, norm = sample(1, 2, 64, 64) + np.float32(1000), L.GroupNormalization(2, 2)
+    wide = x.astype("d")
+    expected = (wide - wide.mean((2, 3), keepdims=True)) / wide.std((2, 3), keepdims=True)
+    assert_close(tiled(norm, x, 16), expected, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(60))
+def test_random_models_are_right_or_refused(seed):
+    assert random_models.check_tiled(seed) in ("right", "refused")
+
+
+def edits(x):
+    h = x * 1
+    h.array[:, :, :4] = 0
+    return h
+
+
+def rebinds(x):
+    h = x * 1
+    h.array = h.array / h.array.std()
+    return h
+
+
+def branches(x):
+    h = x * 1
+    return h / 255 if h.array.max() > 1.5 else h
 
 
 def test_a_model_that_takes_only_small_inputs():
     def model(x):
-        assert max(x.shape) < 100
+        if max(x.shape) > 100:
+            raise MemoryError
         return x * 2
 
     assert (tiled(model, x := sample(1, 1, 500), tile=50) == 2 * x).all()
 
 
-def test_a_refusal_names_the_line():
-    with pytest.raises(ValueError, match=rf"test_tiling.py:{pyramid.__code__.co_firstlineno + 1}"):
-        tiled(pyramid, sample(1, 1, 96, 96), tile=32)
+@pytest.mark.parametrize("model", [edits, rebinds, branches])
+def test_a_refusal_names_the_line(model):
+    with pytest.raises(ValueError, match=rf"test_tiling.py:{model.__code__.co_firstlineno + 2}"):
+        tiled(model, sample(1, 1, 96, 96), tile=32)
 
 
 def test_says_when_it_saves_nothing():
@@ -285,8 +362,6 @@ def test_blending_is_exact_for_a_local_model(tile, halo):
 def test_blending_leaves_no_seams(layer):
     model = chainer.Sequential(layer, lambda x: F.unpooling_2d(x, 2, cover_all=False))
     x = np.broadcast_to(np.linspace(2, 3, 160, dtype="f"), (1, 2, 96, 160)).copy()
-    with pytest.raises(ValueError, match="approximate=True"):
-        tiled(model, x, 32, halo=8)
     y = tiled(model, x, 32, np.full((1, 2, 192, 320), np.nan, "f"), halo=8, approximate=True)
     left, right = (model(x[..., :48, start : start + 64]).array for start in (16, 48))
     # The first seam's two tiles each give half.
@@ -314,15 +389,9 @@ def test_halo_vouches_for_the_unknown(model):
     check(model, sample(1, 1, 99), tile=10, halo=2)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, chainer.Variable])
-def test_a_map_of_positions_is_refused(wrap):
-    with pytest.raises(ValueError, match="varies with position"):
-        tiled(lambda x: x + wrap(np.arange(x.shape[2], dtype="f")), sample(1, 1, 99), tile=10)
-
-
 def test_halo_overrides():
     model, x = conv(ndim=1), sample(1, 2, 100)
-    assert check(model, x, tile=20, halo=7)[-2] == (1, 2, 34)
+    assert check(model, x, tile=20, halo=7)[-2] == (1, 2, 22)
     assert abs(tiled(model, x, tile=20, halo=0) - model(x).array).max() > 0.01
 
 
@@ -330,25 +399,14 @@ def test_halo_overrides():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (lambda x: F.average_pooling_2d(x, x.shape[2:]), "global pooling"),
-        (squeeze_and_excite, "BroadcastTo: .*global pooling"),
-        (lambda x: x - F.mean(x, (2, 3), keepdims=True), "Mean: .*global pooling"),
-        (L.GroupNormalization(1, 2), "GroupNormalization: .*whole input"),
         (lambda x: F.linear(x, np.ones((2, x[0].size), "f")), "Reshape: it flattens"),
         (lambda x: F.softmax(x, 3), "Softmax: .*whole tiled axis"),
-        (lambda x: F.resize_images(x, (2 * x.shape[2], 2 * x.shape[3])), "align_corners=False"),
-        (lambda x: x[..., ::-1], "reverses"),
-        (lambda x: x[..., :5], "size|grow"),
         (lambda x: F.pad(x, 1, "wrap"), "mode='wrap'"),
         (lambda x: (x, 1), "gives a int"),
-        (lambda x: (x, F.max(x, (2, 3))), "Max: .*global pooling"),
-        (lambda x: x[:, :, :40, :40], "GetItem: it changes with the input's size"),
-        (lambda x: x / x.shape[2], "changes with the input's size"),
-        (lambda x: x - x.array.mean((2, 3), keepdims=True), "size or values"),
-        (lambda x: x * F.broadcast_to(x.array.max(keepdims=True), x.shape), "size or values"),
-        (lambda x: F.pad(x, 1, "constant", constant_values=x.shape[3]), "Pad: it changes"),
-        (lambda x: x + F.resize_images(F.average_pooling_2d(x, x.shape[2:]), x.shape[2:]), "size"),
-        (pyramid, "size"),
+        (lambda x: x - x.array.mean((2, 3), keepdims=True), "values"),
+        (lambda x: x * F.broadcast_to(x.array.max(keepdims=True), x.shape), "values"),
+        (lambda x: x + np.float32(np.random.rand()), "from call to call"),
+        (lambda x: F.gaussian(x, x), "different numbers"),
     ],
 )
 def test_refusals(model, reason, halo):

@@ -39,6 +39,9 @@ class Cpu(Device):
             self.memory_bytes = sys.maxsize
         self.pool = memory.for_this_process(min(self.memory_bytes, cgroups.memory_limit()))
 
+    def __reduce__(self) -> str:
+        return "CPU"
+
     def settings(self) -> settings.Settings:
         if (forced := settings.backend()) == "opencl":
             return settings.Settings(forced, opencl_device=settings.opencl_device())

@@ -45,6 +45,9 @@ class Gpu(Device):
     def __init__(self, index: int) -> None:
         self.index, self.name = index, f"GPU {index} (CuPy)"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _numbered, (self.index,)
+
     @functools.cached_property
     def xp(self) -> Any:
         return _cupy()
@@ -176,6 +179,10 @@ class Gpu(Device):
 
 
 gpu = functools.cache(Gpu)
+
+
+def _numbered(index: int) -> Gpu:
+    return gpu(index)
 
 
 def _late(argument: Any) -> Any:

@@ -29,12 +29,35 @@ Object call(const Object& compute, const Object& options, const Tuple& arrays) {
       key, entry->planned, arrays, {}, [](Object results) { return results; }, run);
 }
 
+// For a function that keeps its own plans. None if no plan can serve these arrays.
+Object key_of(const Tuple& arrays) {
+  Key key(Py_None, Configuration());
+  for (PyObject* array : arrays) key.add_array(array);
+  if (!key.is_valid) return Py_None;
+  return Object::own(PyBytes_FromStringAndSize(key.bytes.data(), key.bytes.size()));
+}
+
+// None if the plan has failed, and is of no more use.
+Object launch(const Object& capsule, const Tuple& arrays, const Object& compute) {
+  const Plan& plan = Plan::in(capsule);
+  if (plan.is_ready()) {
+    const Object results = plan.run(arrays, {}, capsule);
+    return results ? results : Object(Py_None);
+  }
+  const Object results = compute();
+  return plan.note_context(), results;
+}
+
 Object forget() { return cache.clear(), Py_None; }
 
 Object count_plans() { return number(cache.size()); }
 
-const bool exported[] = {export_as<bind_engine>("bind_engine"), export_as<make_plan>("make_plan"),
-                         export_as<call>("call"), export_as<forget>("forget"),
+const bool exported[] = {export_as<bind_engine>("bind_engine"),
+                         export_as<make_plan>("make_plan"),
+                         export_as<call>("call"),
+                         export_as<key_of>("key_of"),
+                         export_as<launch>("launch"),
+                         export_as<forget>("forget"),
                          export_as<count_plans>("count_plans")};
 
 }  // namespace

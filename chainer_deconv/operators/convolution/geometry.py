@@ -166,7 +166,7 @@ def _deconvolution_axis(index: int, size: int, kernel: int, options: Options) ->
         )
     if outsize < 1:
         raise _no_output(index, size, axis, options)
-    return _simplified(size, outsize, kernel, stride, axis.dilate, before)
+    return simplified(size, outsize, kernel, stride, axis.dilate, before)
 
 
 def _convolution_axis(index: int, size: int, kernel: int, options: Options, cover: bool) -> Axis:
@@ -180,10 +180,10 @@ def _convolution_axis(index: int, size: int, kernel: int, options: Options, cove
         coarse = (size + pad + after - span + (stride - 1 if cover else 0)) // stride + 1
     if coarse < 1:
         raise _no_output(index, size, Axis(0, size, kernel, stride, dilate, pad), options)
-    return _simplified(coarse, size, kernel, stride, dilate, pad)
+    return simplified(coarse, size, kernel, stride, dilate, pad)
 
 
-def _simplified(coarse: int, fine: int, kernel: int, stride: int, dilate: int, pad: int) -> Axis:
+def simplified(coarse: int, fine: int, kernel: int, stride: int, dilate: int, pad: int) -> Axis:
     """Shrink steps that are never taken, so that no back end sizes anything by them."""
     stride = stride if coarse > 1 else min(stride, max(fine + pad, 1))
     return Axis(coarse, fine, kernel, stride, dilate if kernel > 1 else 1, pad)

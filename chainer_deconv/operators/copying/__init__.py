@@ -17,9 +17,7 @@ def assign(target: Array, source: Array) -> None:
 
 
 def fill(target: Array, value: float) -> None:
-    device = device_of(target)
-    problem = pointwise.Problem("constant", ((target.shape, target.dtype),), target.dtype, device)
-    dispatch.run(pointwise.OPERATOR, problem, (target, None, None), (value,), (target,))
+    pointwise.run("constant", target, scalar=value, out=target)
 
 
 def readable(array: Array) -> Array:

@@ -1,10 +1,10 @@
 """Pads and pixel shuffles, as copies between views."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import device_of
-from chainer_deconv.operators.copying import assign, fill
+from chainer_deconv.operators.copying import assign
 
 # By mode: where a leading border of some width comes from, in the padded array.
 BORDERS: dict[str, Callable[[int], slice]] = {
@@ -14,17 +14,17 @@ BORDERS: dict[str, Callable[[int], slice]] = {
 }
 
 
-def fill_borders(padded: Array, widths: Sequence[Sequence[int]], mode: str, value: float) -> None:
-    """Around its inside, which is there already, and wider than they are."""
+def borders(
+    padded: Array, widths: Sequence[Sequence[int]], mode: str
+) -> Iterator[tuple[Array, Array]]:
+    """Each in the order of filling, with what it repeats, or None. The inside is there already."""
     for axis, pair in enumerate(widths):
         before = (slice(None),) * axis
         for step, width in zip((1, -1), pair, strict=True):
             if width:
                 side = padded[(*before, slice(None, None, step))]
-                if mode == "constant":
-                    fill(side[(*before, slice(width))], float(padded.dtype.type(value)))
-                else:
-                    assign(side[(*before, slice(width))], side[(*before, BORDERS[mode](width))])
+                source = side[(*before, BORDERS[mode](width))] if mode in BORDERS else None
+                yield side[(*before, slice(width))], source
 
 
 def depth_to_space(x: Array, r: int) -> Array:

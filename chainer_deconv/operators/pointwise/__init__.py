@@ -40,11 +40,15 @@ def run(
     *,
     scalar: Any = 0.0,
     dtype: Dtype | None = None,
+    out: Array = None,
 ) -> Array:
-    """The inputs are broadcast. The result has the dtype of `a` unless one is given."""
+    """The inputs are broadcast. The result has the dtype of `a` unless one is given.
+
+    `out` may have any strides.
+    """
     specs = tuple([(each.shape, each.dtype) for each in (a, b, c) if each is not None])
     problem = Problem(formula, specs, a.dtype if dtype is None else dtype, device_of(a))
-    return dispatch.run(OPERATOR, problem, (a, b, c), (scalar,))[0]
+    return dispatch.run(OPERATOR, problem, (a, b, c), (scalar,), None if out is None else (out,))[0]
 
 
 def rounded(number: Any, dtype: Dtype) -> Any:

@@ -48,17 +48,26 @@ class Interpolation(NamedTuple):
     outsize: int
     is_nearest: bool
     align_corners: bool
+    whole: tuple[int, ...] = ()  # of a part: the sizes of the whole, and where both sides start
+
+    def part(self, inputs: range, outputs: range) -> "Interpolation":
+        whole = self.size, self.outsize, inputs.start, outputs.start
+        return self._replace(size=len(inputs), outsize=len(outputs), whole=whole)
 
     def taps(self) -> Taps:
-        outputs, scale = np.arange(self.outsize), self.size / self.outsize
+        size, outsize, first_input, first_output = self.whole or (self.size, self.outsize, 0, 0)
+        outputs, scale = np.arange(self.outsize), size / outsize
+        places = outputs + float(first_output)
         if self.is_nearest:
-            places = np.minimum(np.floor(outputs * scale), self.size - 1)
+            places = np.minimum(np.floor(places * scale), size - 1)
         elif self.align_corners:
-            places = np.linspace(0, self.size - 1, self.outsize)
+            places = np.where(
+                places == max(outsize - 1, 1), size - 1, places * ((size - 1) / max(outsize - 1, 1))
+            )
         else:
-            places = np.maximum((outputs + 0.5) * scale - 0.5, 0)
+            places = np.maximum((places + 0.5) * scale - 0.5, 0)
         below = places.astype("i8")
-        inputs = np.r_[below, np.minimum(below + 1, self.size - 1)]
+        inputs = np.clip(np.r_[below, below + 1] - first_input, 0, self.size - 1)
         return Taps(np.r_[outputs, outputs], inputs, np.r_[1 - (places - below), places - below])
 
 

@@ -71,7 +71,10 @@ class Reader {
     return bytes ? bytes : throw PythonError();
   }
 
-  static Kind kind_of(const std::string& format) {
+  static Kind kind_of(std::string_view format) {
+    // Zarr, for one, spells the machine's own byte order out.
+    if (format.size() == 2 && (format[0] == '=' || format[0] == (PY_LITTLE_ENDIAN ? '<' : '>')))
+      format.remove_prefix(1);
     const std::pair<std::string_view, Kind> letters[] = {{"efd", Kind::real},
                                                          {"bhilq", Kind::integer},
                                                          {"BHILQ", Kind::unsigned_integer},

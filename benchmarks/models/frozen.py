@@ -1,0 +1,127 @@
+"""Time frozen and streamed models beside the runtimes that they could be exported to."""
+
+import functools
+import gc
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import chainer
+import numpy as np
+import torch
+
+import chainer_deconv
+from benchmarks import report
+from benchmarks.machine import Machine
+from benchmarks.measure import TOLERANCE, time_in_turns
+from benchmarks.models import steps
+from benchmarks.models.networks import MODELS, SMALL, Model
+
+LISTS = "usual", "small", "vocoder"
+FROZEN, ONNX, OPENVINO, COMPILED = "frozen", "ONNX Runtime", "OpenVINO", "torch.compile"
+RUNTIMES = {ONNX: steps.onnx_runtime, OPENVINO: steps.openvino}
+
+
+def run(
+    which: str, names: Sequence[str], peers: Sequence[str] | None, machine: Machine, rounds: int
+) -> str:
+    if which == "vocoder":
+        rows = vocoder(machine)
+    else:
+        peers = peers or [*([] if machine.on_gpu else RUNTIMES), COMPILED]
+        rows, gains = [["milliseconds", "first call", FROZEN, *peers, "over the best"]], []
+        for name in names:
+            model = MODELS[name].for_inference(SMALL[name] if which == "small" else None)
+            first, seconds = measure(model, peers, machine, rounds)
+            gains.append(min(seconds[each] for each in peers) / seconds[FROZEN])
+            times = [report.number(1e3 * each) for each in (first, *seconds.values())]
+            shape = "x".join(map(str, (model.batches[machine.on_gpu], *model.shape)))
+            rows.append([f"{name}, {shape}", *times, report.number(gains[-1])])
+            print(*rows[-1], sep="  ", flush=True)
+            gc.collect()
+        rows.append(
+            [
+                "geometric mean",
+                *[""] * (2 + len(peers)),
+                report.number(statistics.geometric_mean(gains)),
+            ]
+        )
+    return f"{machine.describe()}.\n\n{report.rst_table(rows)}\n"
+
+
+def net_of(model: Model, machine: Machine) -> tuple[Any, Any]:
+    forward = steps.as_a_function(model, 0 if machine.on_gpu else -1)
+    x = machine.xp.asarray(steps.draw_inputs(model, machine.on_gpu)[0])
+    with chainer_deconv.patch(), chainer.using_config("train", False), chainer.no_backprop_mode():
+        forward(chainer.Variable(x[:1]))
+    return chainer_deconv.frozen(forward), x
+
+
+def measure(
+    model: Model, peers: Sequence[str], machine: Machine, rounds: int
+) -> tuple[float, dict[str, float]]:
+    net, x = net_of(model, machine)
+    calls: dict[str, Callable[[], Any]] = {FROZEN: lambda: [net(x)]}
+    first, graph = machine.seconds(calls[FROZEN]), functools.cache(steps.exported)
+    for name in peers:
+        if name == COMPILED:
+            torch._dynamo.reset()
+            calls[name] = steps.in_pytorch(model, machine, False, "frozen")
+        else:
+            calls[name] = functools.partial(RUNTIMES[name](graph(model), machine), x)
+    expected = calls[FROZEN]()
+    for call, _ in itertools.product(calls.values(), range(3)):
+        steps.difference(call(), expected, 10 * TOLERANCE[machine.precision])
+    return first, time_in_turns(calls, machine, rounds)
+
+
+def vocoder(machine: Machine, frames: int = 400) -> list[list[str]]:
+    model = MODELS["vocoder"]._replace(shape=(80, frames))
+    (net, x), peer = net_of(model, machine), steps.onnx_runtime(steps.exported(model, 2), machine)
+    whole, host, rows = (
+        net(x),
+        chainer.backends.cuda.to_cpu(x),
+        [["milliseconds", "in all", "median", "99th percentile"]],
+    )
+
+    def timed(title: str, function: Callable[[Any], Any], inputs: Sequence[Any]) -> list[Any]:
+        machine.rest()
+        results, seconds = [], []
+        for each in inputs:
+            start = time.perf_counter()
+            results.append(chainer.backends.cuda.to_cpu(function(each)))
+            seconds.append(time.perf_counter() - start)
+        figures = sum(seconds), *np.percentile(seconds, [50, 99])
+        rows.append([title, *[report.number(1e3 * each) for each in figures]])
+        return results
+
+    lengths = np.random.default_rng(0).permutation(range(100, frames))[:60]
+    ours = timed("60 new lengths, frozen", net, [x[..., :n].copy() for n in lengths])
+    theirs = timed(
+        f"60 new lengths, {ONNX}",
+        lambda each: peer(each)[0],
+        [host[..., :n].copy() for n in lengths],
+    )
+    steps.difference(ours, theirs, 10 * TOLERANCE[machine.precision])
+    net(x)
+    timed(f"{frames} frames at once, frozen", net, [x])
+    stream = chainer_deconv.streamed(net)
+    for size in 8, 1:
+        chunks = [x[..., at : at + size].copy() for at in range(0, frames, size)]
+        for _ in range(2):  # as for a server's earlier clients
+            [*map(stream, chunks), stream.finish()]
+        found = timed(f"in chunks of {size}, streamed", stream, chunks)
+        joined = np.concatenate([*found, chainer.backends.cuda.to_cpu(stream.finish())], -1)
+        steps.difference(
+            [joined], [chainer.backends.cuda.to_cpu(whole)], 10 * TOLERANCE[machine.precision]
+        )
+    reach = stream.delay
+    windows = [host[..., max(at - reach, 0) : at + reach + 1].copy() for at in range(frames)]
+    timed(
+        f"in chunks of 1, {ONNX} with {reach} more on each side",
+        lambda each: peer(each)[0],
+        windows,
+    )
+    return rows

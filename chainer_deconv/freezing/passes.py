@@ -1,0 +1,195 @@
+"""Each pass takes a trace and gives a quicker one with the same results."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainer_deconv.core.dtypes import Array
+from chainer_deconv.devices import device_of
+from chainer_deconv.operations.base import copied
+from chainer_deconv.operations.elements import Pointwise, broadcast
+from chainer_deconv.operations.layers import Convolution
+from chainer_deconv.operations.moves import Broadcast, Crop, Pad
+from chainer_deconv.tracing.trace import Step, Trace, Value
+
+# Gives the result of a function of some constants, which it computes only once for the same arrays.
+Memo = Callable[[object, tuple[Array, ...], Callable[[], Any]], Any]
+
+
+def optimized(trace: Trace, memo: Memo) -> Trace:
+    trace = fold_constants(skip_broadcasts(trace).pruned(), memo)
+    return fuse_activations(fold_scales(absorb_margins(trace), memo)).pruned()
+
+
+def skip_broadcasts(trace: Trace) -> Trace:
+    """A pointwise operation broadcasts for itself, and its kernel then reads less."""
+    sources, steps = dict[Value, Value](), []
+    for step in trace.steps:
+        if isinstance(step.operation, Broadcast):
+            sources[step.outputs[0]] = step.inputs[0]
+        elif isinstance(step.operation, Pointwise) and sources.keys() & step.inputs:
+            inputs = tuple([sources.get(x, x) for x in step.inputs])
+            step = (
+                step._replace(inputs=inputs) if broadcast(inputs) == step.outputs[0].shape else step
+            )
+        steps.append(step)
+    return trace.with_steps(steps)
+
+
+def fold_constants(trace: Trace, memo: Memo) -> Trace:
+    """What is random must be drawn anew, and a broadcast may be as large as the input."""
+    known, steps = dict[Value, Value](), []
+    for step in trace.steps:
+        arrays, operation = tuple([known.get(x, x).array for x in step.inputs]), step.operation
+        is_kept = isinstance(operation, Broadcast) or getattr(operation, "is_random", False)
+        if is_kept or any(each is None for each in arrays):
+            steps.append(step)
+        else:
+            found = memo(operation, arrays, lambda o=operation, a=arrays: [*map(copied, o.run(*a))])  # type: ignore[misc]
+            known |= dict(zip(step.outputs, map(Value.of, found), strict=True))
+    return trace.with_steps(steps, known)
+
+
+def absorb_margins(trace: Trace) -> Trace:
+    """A convolution takes in the zeros before it, and a deconvolution the crop after it."""
+
+    def join(first: Step, second: Step) -> Step | None:
+        pad, layer = first.operation, second.operation
+        if isinstance(pad, Pad) and isinstance(layer, Convolution) and not layer.is_upward:
+            margins, is_fit = pad.widths, pad.mode == "constant" and pad.value == 0
+            step = second._replace(
+                inputs=(*first.inputs, *second.inputs[1:]), fused=("pad", *second.fused)
+            )
+        elif isinstance(layer := first.operation, Convolution) and isinstance(
+            crop := second.operation, Crop
+        ):
+            margins = tuple([each[:2] for each in crop.margins])
+            is_fit = (
+                layer.is_upward
+                and all(each[2] == 1 for each in crop.margins)
+                and 0 not in second.outputs[0].shape
+            )
+            step = _joined(first, second)
+        else:
+            return None
+        if not is_fit or any(map(sum, margins[:2])):
+            return None
+        slides = [
+            s._replace(before=s.before + a, after=s.after + b)
+            for s, (a, b) in zip(layer.slides, margins[2:], strict=True)
+        ]
+        return step._replace(operation=dataclasses.replace(layer, slides=tuple(slides)))
+
+    return _in_pairs(trace, join)
+
+
+def fold_scales(trace: Trace, memo: Memo) -> Trace:
+    """A scale and a shift by channel, such as batch normalisation, go into the layer before
+    them."""
+
+    def join(first: Step, second: Step) -> Step | None:
+        layer, formula = first.operation, second.operation
+        if not (
+            isinstance(layer, Convolution)
+            and isinstance(formula, Pointwise)
+            and formula.formula in _AFFINE
+        ):
+            return None
+        y, constants = first.outputs[0], (*first.inputs[1:], *second.inputs[1:])
+        by_channel = (1, y.shape[1], *[1] * len(layer.slides))
+        if (
+            layer.slope != 1
+            or any(each.array is None for each in constants)
+            or y.dtype.itemsize < 4
+        ):
+            return None
+        if formula.dtype != y.dtype or any(
+            np.broadcast_shapes(x.shape, by_channel) != by_channel for x in second.inputs[1:]
+        ):
+            return None
+        arrays, count = tuple([each.array for each in constants]), len(first.inputs) - 1
+        found = memo(
+            (formula, layer.is_upward, layer.groups),
+            arrays,
+            lambda: _scaled(layer, formula, arrays[:count], arrays[count:]),
+        )
+        return found and _joined(first, second)._replace(
+            inputs=(first.inputs[0], *map(Value.of, found))
+        )
+
+    return _in_pairs(trace, join)
+
+
+def fuse_activations(trace: Trace) -> Trace:
+    """A layer's kernels apply a ReLU, leaky or not, as they store."""
+
+    def join(first: Step, second: Step) -> Step | None:
+        layer, formula = first.operation, second.operation
+        if not (
+            isinstance(layer, Convolution) and isinstance(formula, Pointwise) and layer.slope == 1
+        ):
+            return None
+        if formula.formula == "relu" or (formula.formula == "leaky_relu" and formula.number > 0):
+            return _joined(first, second)._replace(
+                operation=dataclasses.replace(layer, slope=formula.number)
+            )
+        return None
+
+    return _in_pairs(trace, join)
+
+
+def _in_pairs(trace: Trace, join: Callable[[Step, Step], Step | None]) -> Trace:
+    """Join steps of which the second's first input is the first's output, and has no other
+    reader."""
+    readers, makers, steps = trace.readers(), dict[Value, int](), list[Step | None]()
+    for step in trace.steps:
+        place = makers.get(step.inputs[0]) if readers[step.inputs[0]] == 1 else None
+        if place is not None and (joined := join(steps[place], step)):  # type: ignore[arg-type]
+            steps[place], step = None, joined
+        makers[step.outputs[0]] = len(steps)
+        steps.append(step)
+    return trace.with_steps(filter(None, steps))
+
+
+def _joined(first: Step, second: Step) -> Step:
+    same = second.origin.label == "FixedBatchNormalization"
+    title = "batch norm" if same else second.operation.title
+    return first._replace(outputs=second.outputs, fused=tuple(dict.fromkeys([*first.fused, title])))
+
+
+# By formula: its scale and its shift, from its number and its other inputs.
+_AFFINE: dict[str, Callable[..., tuple[Any, Any]]] = {
+    "add": lambda p, b: (1, b),
+    "add_scalar": lambda p: (1, p),
+    "multiply": lambda p, b: (b, 0),
+    "multiply_add": lambda p, b, c: (b, c),
+    "multiply_scalar": lambda p: (p, 0),
+    "subtract": lambda p, b: (1, -b),
+}
+
+
+def _scaled(
+    layer: Convolution, formula: Pointwise, weights: tuple[Array, ...], others: tuple[Array, ...]
+) -> tuple[Array, Array] | None:
+    """The new W and b, or None if they would overflow."""
+    device, W = device_of(weights[0]), weights[0]
+    channels = W.shape[1] * layer.groups if layer.is_upward else len(W)
+    columns = [
+        np.broadcast_to(device.to_host(each).astype("d").ravel(), channels)
+        for each in (*others, *weights[1:])
+    ]
+    scale, shift = _AFFINE[formula.formula](formula.number, *columns[: len(others)])
+    with np.errstate(all="ignore"):
+        b = np.broadcast_to((columns[-1] if weights[1:] else 0) * scale + shift, channels).astype(
+            formula.dtype
+        )
+        if np.any(scale != 1):
+            factors = np.broadcast_to(scale, channels).reshape(
+                (layer.groups, 1, -1, 1) if layer.is_upward else (-1, 1, 1, 1)
+            )
+            host = device.to_host(W).reshape(len(factors), -1, W.shape[1], W[0, 0].size) * factors
+            host = host.astype(formula.dtype).reshape(W.shape)
+            W = device.constant(host) if np.isfinite(host).all() else None
+    return (W, device.constant(b)) if W is not None and np.isfinite(b).all() else None

@@ -1,0 +1,150 @@
+"""A frozen model gives what the model gives in test mode."""
+
+import multiprocessing
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+import numpy as np
+import pytest
+import random_models
+from reference import assert_close
+
+from chainer_deconv import freezing, frozen
+
+
+def decoder():
+    norm = L.BatchNormalization(8, initial_avg_var=2)
+    return chainer.Sequential(
+        L.Convolution2D(3, 8, 3, pad=1), norm, F.relu, L.Deconvolution2D(8, 3, 4, 2, 1)
+    )
+
+
+def sample(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, "f")
+
+
+def expected(model, *arguments, **named):
+    with chainer.using_config("train", False):
+        return model(*arguments, **named).array
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(40))
+def test_random_models(backend, seed):
+    outcome = random_models.check_frozen(seed, backend.chainer_device)
+    assert outcome in ("right", "refused")
+
+
+def test_arguments_and_results_keep_their_structure():
+    def model(x, pair, *, scale, mode="sum"):
+        y = x * scale + pair[1] if mode == "sum" else x * pair[0]
+        return {"y": y, "again": (y, x)}
+
+    net, x = frozen(model), sample(3)
+    for scale, mode in (2, "sum"), (3, "sum"), (3, "product"), (2, "sum"), (2, "sum"):
+        found = net(chainer.Variable(x), [x + 1, x + 2], scale=scale, mode=mode)
+        assert_close(found["y"], model(x, [x + 1, x + 2], scale=scale, mode=mode)["y"])
+        arrays = [x, found["y"], *found["again"]]
+        assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+    with pytest.raises(ValueError, match="an argument is a set"):
+        net(x, {1}, scale=1)
+
+
+def test_results_are_the_callers_and_inputs_stay():
+    model, inputs = decoder(), [sample(1, 3, 6, 6) + i for i in range(5)]
+    net, copies = frozen(model), [each.copy() for each in inputs]
+    for y, x, copy in zip([*map(net, inputs)], inputs, copies, strict=True):
+        assert_close(y, expected(model, copy))
+        assert (x == copy).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda link: link, lambda link: lambda x: link(x) * link[0].b[0]])
+def test_it_keeps_the_weights_of_its_first_call(wrap):
+    link, small, large = decoder(), sample(1, 3, 4, 4), sample(2, 3, 9, 7)
+    link[0].b.array += 1
+    net, wanted = frozen(model := wrap(link)), expected(model, large)
+    net(small)
+    for each in *[p.array for p in link.params()], link[1].avg_mean:
+        each += 1
+    assert_close(net(large), wanted)
+    assert_close(frozen(model)(large), expected(model, large))
+
+
+def test_the_window_rule_for_nan():
+    model, x = decoder(), sample(1, 3, 20, 20)
+    x[0, 0, 3, 4], net = np.nan, frozen(model)
+    for _ in range(3):
+        assert (np.isnan(net(x)) == np.isnan(expected(model, x))).all()
+
+
+class Sorted(chainer.FunctionNode):
+    def forward(self, inputs):
+        return (np.sort(inputs[0]),)
+
+
+def test_an_unknown_function_runs_through_chainer():
+    inner, x = decoder(), sample(1, 3, 5, 5)
+    net = frozen(model := lambda x: inner(Sorted().apply((x * 2,))[0]))
+    for shift in range(4):
+        assert_close(net(x + shift), expected(model, chainer.Variable(x + shift)))
+    steps = net.explain(x).splitlines()
+    assert "Chainer, since it is the program's own" in steps[2]
+    assert "convolution 3x3 + batch norm + relu" in steps[3]
+
+
+def test_a_method_that_the_program_has_replaced_runs(monkeypatch):
+    monkeypatch.setattr(F.activation.relu.ReLU, "forward_cpu", lambda _, inputs: (inputs[0] * 7,))
+    assert frozen(F.relu)(np.float32([-1])) == -7
+
+
+def test_chainers_random_functions_draw_anew():
+    net, x = (
+        frozen(lambda x: F.gaussian(x, x) + F.gaussian(np.zeros(9, "f"), np.zeros(9, "f"))),
+        np.full(9, -99, "f"),
+    )
+    assert len({net(x).tobytes() for _ in range(5)}) == 5
+
+
+def test_host_draws_are_refused_with_the_line_and_the_cure():
+    with pytest.raises(ValueError, match=r"cannot be frozen.*test_frozen.py:\d+.*Pass them in"):
+        frozen(lambda x: x + np.random.rand(2).astype("f"))(sample(2))
+
+
+def test_threads():
+    model, inputs = decoder(), [sample(1, 3, 8 + i % 3, 8) + i for i in range(200)]
+    with ThreadPoolExecutor(4) as pool:
+        found = [*pool.map(frozen(model), inputs)]
+    for x, y in zip(inputs, found, strict=True):
+        assert_close(y, expected(model, x))
+
+
+def test_it_is_sent_with_its_weights():
+    model, x = decoder(), sample(1, 3, 6, 6)
+    net = frozen(model)
+    wanted = net(x)
+    model[0].W.array += 1
+    assert_close(pickle.loads(pickle.dumps(net))(x), wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_fork():
+    net, x = frozen(decoder()), sample(1, 3, 64, 64)
+    *_, wanted = (net(x) for _ in range(3))
+    child = multiprocessing.get_context("fork").Process(target=lambda: assert_close(net(x), wanted))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_only_recent_sizes_are_kept(monkeypatch):
+    monkeypatch.setattr(freezing, "MOST_PROGRAMS", 2)
+    traced = []
+    net = frozen(lambda x: traced.append(len(x)) or -x)
+    for size in 1, 2, 1, 3, 1, 2:
+        net(sample(size))
+    assert traced[::2] == [1, 2, 3, 2]
