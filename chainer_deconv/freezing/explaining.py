@@ -24,7 +24,13 @@ def _note(step: Step, device: Device) -> str:
         with device.current():
             selection = selection_for(
                 convolution.OPERATOR,
-                convolution.Problem(*operation.task(x, W), dtypes, device, operation.slope != 1),
+                convolution.Problem(
+                    *operation.task(x, W),
+                    dtypes,
+                    device,
+                    operation.slope != 1,
+                    device.is_host and operation.store is not None,
+                ),
             )
         return ", ".join(selection.choice[:2]) if selection.choice else str(selection.refusal())
     if operation.is_view:

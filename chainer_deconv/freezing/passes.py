@@ -20,7 +20,8 @@ Memo = Callable[[object, tuple[Array, ...], Callable[[], Any]], Any]
 
 def optimized(trace: Trace, memo: Memo) -> Trace:
     trace = fold_constants(skip_broadcasts(trace).pruned(), memo)
-    return fuse_activations(fold_scales(absorb_margins(trace), memo)).pruned()
+    trace = fuse_activations(fold_scales(absorb_margins(trace), memo)).pruned()
+    return keep_weights(trace, memo)
 
 
 def skip_broadcasts(trace: Trace) -> Trace:
@@ -138,6 +139,18 @@ def fuse_activations(trace: Trace) -> Trace:
         return None
 
     return _in_pairs(trace, join)
+
+
+def keep_weights(trace: Trace, memo: Memo) -> Trace:
+    """Kernels pack a constant W once, into a store that all sizes share."""
+
+    def stored(step: Step) -> Step:
+        if not isinstance(layer := step.operation, Convolution) or step.inputs[1].array is None:
+            return step
+        store = memo(("store", layer.groups), (step.inputs[1].array,), dict)
+        return step._replace(operation=dataclasses.replace(layer, store=store))
+
+    return trace.with_steps(map(stored, trace.steps))
 
 
 def _in_pairs(trace: Trace, join: Callable[[Step, Step], Step | None]) -> Trace:

@@ -104,6 +104,7 @@ class Convolution(Sliding):
 
     groups: int = 1
     slope: float = 1.0
+    store: Any = dataclasses.field(default=None, compare=False, repr=False)  # of a constant W
 
     takes_out: ClassVar = True
 
@@ -134,7 +135,7 @@ class Convolution(Sliding):
 
     def run(self, *arrays: Array, out: Array = None, **_: Any) -> Sequence[Array]:
         x, W, b = *arrays[:2], arrays[2] if arrays[2:] else None
-        return [convolution.run(*self.task(x, W), x.dtype, x, W, b, self.slope, out)]
+        return [convolution.run(*self.task(x, W), x.dtype, x, W, b, self.slope, out, self.store)]
 
 
 @dataclasses.dataclass(frozen=True)

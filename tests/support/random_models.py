@@ -390,7 +390,8 @@ def check_exported(seed):
         agree(session(x), wanted)
         for more in (1, 6, 45) * bool(free):
             other = np.concatenate([x, np.resize(-x, (*x.shape[:-1], more))], -1)
-            if all(np.isfinite(each).all() for each in (results := expected(model, other))):
+            results = expected(model, other)
+            if all(np.isfinite(each).all() for each in results):
                 agree(session(other), results)
 
     return outcome(model, run, is_refusable=True)

@@ -1,5 +1,7 @@
 """Deconvolution, convolution and filter gradient: the three passes over one geometry."""
 
+from typing import Any
+
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.devices import CPU, device_of, drafts
 from chainer_deconv.engine import dispatch
@@ -35,8 +37,12 @@ def run(
     b: Array = None,
     slope: float = 1.0,
     out: Array = None,
+    store: Any = None,
 ) -> Array:
-    """The result of a pass, as a packed array of `dtype`: a new one, or `out`."""
+    """The result of a pass, as a packed array of `dtype`: a new one, or `out`.
+
+    A `store` is a dict that comes with this W every time, and promises that it never changes.
+    """
     if not (first.size and second.size):
         with (device := device_of(first)).current():
             out = device.empty(geometry.shape(which.result), dtype, first) if out is None else out
@@ -45,8 +51,9 @@ def run(
         return out
     inputs = (first, second) if b is None else (first, second, b)
     dtypes = first.dtype, second.dtype, dtype, *[b.dtype for b in inputs[2:]]
-    problem = Problem(which, geometry, dtypes, device_of(first), slope != 1)
-    return dispatch.run(OPERATOR, problem, inputs, (slope,), None if out is None else (out,))[0]
+    scalars = (slope, store) if store is not None and device_of(first).is_host else (slope,)
+    problem = Problem(which, geometry, dtypes, device_of(first), slope != 1, len(scalars) > 1)
+    return dispatch.run(OPERATOR, problem, inputs, scalars, None if out is None else (out,))[0]
 
 
 def _bias_alone(out: Array, b: Array, slope: float) -> None:

@@ -1,7 +1,8 @@
 """One pass, as the engine sees it.
 
 Its inputs are the two operands and perhaps a bias. Its one scalar is the *slope*: the epilogue
-multiplies negative results by it, after the bias.
+multiplies negative results by it, after the bias. With a constant W, a dict follows it, in which
+kernels keep what they derive from W.
 """
 
 import functools
@@ -35,6 +36,7 @@ class Problem(NamedTuple):
     dtypes: tuple[Dtype, ...]  # of the operands, the result and, if there is one, the bias
     device: Device
     is_rectified: bool = False  # whether the slope is other than 1
+    is_constant: bool = False
 
     @property
     def title(self) -> str:
@@ -64,13 +66,7 @@ class Problem(NamedTuple):
 
     def typical(self) -> "Problem":
         """With batch and sizes rounded up a little. The host ranks its candidates only for this."""
-        (
-            which,
-            (batch, groups, coarse_channels, fine_channels, axes),
-            dtypes,
-            device,
-            is_rectified,
-        ) = self
+        batch, groups, coarse_channels, fine_channels, axes = self.geometry
         rounded = []
         for axis in axes:
             coarse, fine, kernel, stride, dilate, pad = axis
@@ -83,7 +79,7 @@ class Problem(NamedTuple):
         geometry = Geometry(
             batch + -batch % _step(batch), groups, coarse_channels, fine_channels, tuple(rounded)
         )
-        return Problem(which, geometry, dtypes, device, is_rectified)
+        return Problem(self.which, geometry, *self[2:])
 
     def resized(self, inputs: Arrays, outputs: Arrays) -> "Problem":
         """That of these arrays, whose typical problem this is."""

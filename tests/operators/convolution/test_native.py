@@ -234,6 +234,7 @@ def good_call():
         "W": np.ones((2, 1, 2), "f"),
         "bias": None,
         "slope": 1.0,
+        "kept": (),
     }
 
 

@@ -3,7 +3,9 @@
 import functools
 import math
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.settings import Settings
@@ -12,7 +14,14 @@ from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.slots import broadcast_to
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
-from chainer_deconv.operators.convolution.cpu import depthwise, direct, gemm, loops, winograd
+from chainer_deconv.operators.convolution.cpu import (
+    depthwise,
+    direct,
+    gemm,
+    loops,
+    panels,
+    winograd,
+)
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
@@ -22,10 +31,11 @@ from chainer_deconv.operators.copying import assign, fill
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
+MOST_LAYOUTS = 3  # of a constant W
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
 
-_METHODS = direct, winograd, gemm, depthwise, loops
+_METHODS = direct, winograd, gemm, depthwise, loops, panels
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
@@ -102,13 +112,16 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
         cropped = rewrite.filters_copied + (sizes[Role.W] if layer.taps else 0)
         terms = {"array": sum(sizes) + COPY_PASSES * rewrite.copied, "cropped": cropped}
         terms["copy_call"] = rewrite.copy_calls + bool(layer.taps)
-        task = rewrite.problem.which, layer.geometry, Vectors.of(level, item)
+        terms["waiting"] = (
+            sizes[Role.W] * problem.is_constant
+        )  # A model's weights come from memory.
+        task = rewrite.problem.which, layer.geometry, Vectors.of(level, item, problem.is_constant)
         is_mixed = any(each.itemsize != item for each in problem.dtypes)
         methods = tuple(each for each in methods if each is not loops or not is_mixed)
         for each in (each for method in methods for each in method.schedules(*task)):
             schedule = each._replace(
                 name=each.name + rewrite.suffix,
-                terms=each.terms | terms,
+                terms=terms | each.terms,
                 shared_bytes=each.shared_bytes + rewrite.copied * item,
             )
             found.append(Option(rewrite, layer, schedule, "idle" not in rewrite.suffix))
@@ -155,8 +168,19 @@ def _routine(
             [a.reshape(s) for a, s in zip(arrays, shapes, strict=True)] if reshapes else arrays
         )
         cut = schedule.sizes(threads), schedule.reals
+        kept: tuple[Array, ...] = ()
+        if schedule.kept and scalars[1:]:
+            # All that the order of W's numbers follows. Winograd's strips are its third tuple.
+            layout = (
+                *fixed,
+                repr(taps),
+                shapes[Role.W],
+                level.name,
+                cut[0][2:] and (cut[0][0], cut[0][2][:3]),
+            )
+            kept = _memory(scalars[1], layout, schedule.kept * dtype.itemsize)
         native.launch(
-            "convolve", level.name, threads, *fixed, *cut, shaped, bias, float(scalars[0])
+            "convolve", level.name, threads, *fixed, *cut, shaped, bias, float(scalars[0]), kept
         )
         if result is not out and taps:
             fill(out, 0.0)
@@ -165,6 +189,20 @@ def _routine(
             assign(out, result)
 
     return run
+
+
+def _memory(store: Any, layout: object, size: int) -> tuple[Array, Array]:
+    """For kept.hpp. A plan holds on to its own, so the store needs only the recent ones."""
+
+    def zeros(size: int) -> Array:
+        whole = np.zeros(size // 8 + 32)
+        return whole[-whole.ctypes.data % 64 // 8 :]
+
+    if (found := store.get(layout)) is None:
+        found = store.setdefault(layout, zeros(size))
+        for old in [*store][:-MOST_LAYOUTS]:
+            store.pop(old, None)
+    return found, zeros(256 * 8)  # as guard.hpp
 
 
 def _may_reshape(array: Array) -> bool:

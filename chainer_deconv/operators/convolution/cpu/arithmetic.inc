@@ -54,6 +54,43 @@ void multiply(const Product<T>& p) {
     multiply_rows<T>(p, row, count = next_rows(p.rows - row, most_tile_rows));
 }
 
+template <class T, int rows = most_tile_rows, int vectors = tile_vectors(most_tile_rows)>
+void pair_tile(const Pairs<T>& p, Index row, Index count, std::uintptr_t next, Index step) {
+  if constexpr (rows > 1)
+    if (count < rows) return pair_tile<T, rows - 1, vectors>(p, row, count, next, step);
+  if constexpr (vectors > 1)
+    if (p.columns < vectors * lanes<T>)
+      return pair_tile<T, rows, vectors - 1>(p, row, count, next, step);
+  Vector<T> sums[rows][vectors];
+  const T *a[rows], *b = p.b;
+  UNROLLED(m, rows) {
+    a[m] = p.a + p.a_rows[row + m] + p.depth;
+    UNROLLED(n, vectors) sums[m][n] = Vector<T>{};
+  }
+#pragma GCC unroll 2
+  for (Index k = -p.depth; k != 0; ++k, b += vectors * lanes<T>, next += step) {
+    Vector<T> right[vectors];
+    UNROLLED(n, vectors) right[n] = get(b + n * lanes<T>);
+    for (size_t line = 0; line < sizeof right; line += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(next + line), 0, 2);
+    UNROLLED(m, rows)
+      UNROLLED(n, vectors) sums[m][n] += a[m][k] * right[n];
+  }
+  UNROLLED(m, rows) {
+    T* const c = p.c + p.c_rows[row + m];
+    UNROLLED(n, vectors) put(c + n * lanes<T>, get(c + n * lanes<T>) + sums[m][n]);
+  }
+}
+
+// Each tile fetches its share of the next b.
+template <class T>
+void pairs(const Pairs<T>& p) {
+  const Index step = ceil_div(p.columns * sizeof(T), ceil_div(p.rows, most_tile_rows));
+  std::uintptr_t next = reinterpret_cast<std::uintptr_t>(p.b) + p.ahead * sizeof(T);
+  for (Index row = 0, count; row < p.rows; row += count, next += step * p.depth)
+    pair_tile<T>(p, row, count = next_rows(p.rows - row, most_tile_rows), next, step);
+}
+
 template <class T, int rows, int columns>
 void dot_tiles(const Dots<T>& p, Index row, Index column) {
   const T* const a = p.a + row * p.a_row;

@@ -5,13 +5,24 @@ thread at 2 GHz, and prints this table: a fit of the relative errors by non-nega
 These numbers are the mean of two such fits with AVX-512, at one scale: to 1,600 layers on Xeons,
 Skylake and Sapphire Rapids, and to 540 on an EPYC, Zen 4. A term that costs nothing is covered
 there by others. The depthwise method is fitted on the EPYC alone, to 180 layers of its own kind.
-Its ``listed_pixel`` is an estimate, and so are ``kept_point`` and the costs of the plain loops.
- ``copy_call``, the Python around a
-copy, is the value that led to the best choices among 1,460 passes on two threads.
+Its ``listed_pixel`` is an estimate, and so are ``kept_point``, ``waiting`` for memory, and the
+costs of the plain loops and the panels. ``copy_call``, the Python around a copy,
+is the value that led to the best choices among 1,460 passes on two threads.
 """
 
 COSTS: dict[str, dict[str, float]] = {
-    "loops": {"product": 1.0, "cropped": 6.0, "copy_call": 2.5e5, "array": 0.0},
+    "loops": {"product": 1.0, "cropped": 6.0, "copy_call": 2.5e5, "array": 0.0, "waiting": 0.0},
+    "panels": {
+        "product": 1.05,
+        "narrow": 0.6,
+        "update": 4.0,
+        "waiting": 1.4,
+        "move": 2.5,
+        "listed": 15.0,
+        "cropped": 6.0,
+        "copy_call": 2.5e5,
+        "array": 0.0,
+    },
     "direct": {
         "product": 0.998,
         "dot": 1.03,
@@ -37,6 +48,7 @@ COSTS: dict[str, dict[str, float]] = {
         "cropped": 6.22,
         "copy_call": 2.5e5,
         "array": 0.0796,
+        "waiting": 1.4,
     },
     "winograd": {
         "product": 1.19,
@@ -47,6 +59,7 @@ COSTS: dict[str, dict[str, float]] = {
         "weight_transform": 0.0765,
         "weight_point": 14.8,
         "kept_point": 3.0,
+        "waiting": 1.4,
         "strip": 9850.0,
         "guard": 0.317,
         "cropped": 10.1,
@@ -64,6 +77,7 @@ COSTS: dict[str, dict[str, float]] = {
         "cropped": 30.6,
         "copy_call": 2.5e5,
         "array": 0.346,
+        "waiting": 1.4,
     },
     "gemm": {
         "product": 1.03,
@@ -93,5 +107,6 @@ COSTS: dict[str, dict[str, float]] = {
         "cropped": 6.1,
         "copy_call": 2.5e5,
         "array": 0.0162,
+        "waiting": 1.4,
     },
 }

@@ -5,6 +5,7 @@
 // is far below its tile's is computed again. Which ones are does not depend on the threads.
 #pragma once
 
+#include "kept.hpp"
 #include "redo.hpp"
 #include "spectrum.hpp"
 
@@ -19,7 +20,13 @@ class Guard {
         kernels_(kernels),
         axes_(window_axes(job)),
         redo_(job, axes_, kernels) {
-    limits_ = Headroom<T>(job, axes_, kernels, team).of_kind;
+    Index kinds = 1;
+    for (const WindowAxis& axis : axes_) kinds = times(kinds, axis.kinds.size());
+    Kept<T> kept;
+    const T* const found = kept.take(job, kinds <= 256 ? 1 : 2, kinds, [&](T* to) {
+      std::copy_n(Headroom<T>(job, axes_, kernels, team).of_kind.data(), kinds, to);
+    });
+    limits_.assign(found, found + kinds);
     for (T& limit : limits_)
       least_limit_ = std::min(least_limit_, limit = std::min<T>(limit * ratio, 1e6));
   }

@@ -45,6 +45,8 @@ struct Job {
   const void* bias;  // of the type that is summed, or null
   int threads;
   double slope = 1;  // Negative results are multiplied by it, after the bias.
+  // For kept.hpp, if W is constant: memory for any size, and memory for this size alone.
+  std::vector<std::pair<char*, Index>> kept = {};
 
   const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
   const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }

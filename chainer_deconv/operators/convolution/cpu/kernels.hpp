@@ -18,6 +18,18 @@ struct Product {
   bool accumulate;
 };
 
+// c[c_rows[m] + n] += sum over k of a[a_rows[m] + k] * b[k * columns + n]
+template <class T>
+struct Pairs {
+  Index rows, columns, depth;  // columns: a multiple of the lanes, and at most a panel
+  const T* a;
+  const Index* a_rows;
+  const T* b;
+  T* c;
+  const Index* c_rows;
+  Index ahead;  // from b to the next one, which is fetched meanwhile
+};
+
 // c[m * c_row + n] += sum over i of a[m * a_row + i] * b[b_rows[n] + i]
 template <class T>
 struct Dots {
@@ -110,6 +122,7 @@ struct Kernels {
   Index panel;  // columns of a Product that one register tile covers
   void (*multiply)(const Product<T>&);
   void (*dots)(const Dots<T>&);
+  void (*pairs)(const Pairs<T>&);
   void (*transform)(const Transform<T>&);
   void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
   void (*from_lanes)(const Lanes<T>&, const T* bias, T slope, bool accumulate);

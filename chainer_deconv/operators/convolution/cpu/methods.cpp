@@ -7,6 +7,7 @@
 #include "direct.hpp"
 #include "gemm.hpp"
 #include "loops.hpp"
+#include "panels.hpp"
 #include "winograd.hpp"
 
 namespace {
@@ -129,6 +130,7 @@ void run(const Job& job, const std::string& method, Numbers numbers,
   require(job.pass != Pass::filter_gradient || job.W_item == sizeof(T),
           "a filter gradient must have the type of the sums");
   if (method == "gemm") return Gemm<T>(job, gemm_schedule(job, numbers), kernels).run();
+  if (method == "panels") return Panels<T>(job, numbers.take(1)[0], kernels).run();
   if (method == "depthwise") {
     require(job.coarse.channels == 1 && job.fine.channels == 1, "a group has several channels");
     return Depthwise<T>(job, numbers.take(1)[0], kernels).run();
@@ -145,10 +147,16 @@ void run(const Job& job, const std::string& method, Numbers numbers,
 void convolve(const Call& call, Index pass, Index sum_item, const std::vector<Indices>& steps,
               const std::string& method, const std::vector<Indices>& numbers,
               const std::vector<double>& reals, const std::vector<Reals>& arrays,
-              const std::optional<Reals>& bias, double slope) {
+              const std::optional<Reals>& bias, double slope, const std::vector<Result>& kept) {
   require(sum_item == 4 || sum_item == 8, "sums must be float32 or float64");
   Job job = make_job(call, pass, arrays, steps);
   job.slope = slope;
+  for (const Result& each : kept) {
+    require(each.shape.size() == 1 && each.is_packed() &&
+                reinterpret_cast<std::uintptr_t>(each.data) % 64 == 0,
+            "the memory for a constant W must be one aligned row");
+    job.kept.emplace_back(each.data, each.shape[0] * each.item);
+  }
   if (bias) {
     require(bias->item == sum_item && bias->is_packed() &&
                 bias->shape == Indices{job.groups * job.target().channels},

@@ -22,11 +22,13 @@ class Vectors(NamedTuple):
     item_bytes: int
     lanes: int
     panel: int  # columns of a register tile
+    is_constant: bool = False  # whether what is derived from W lasts from call to call
 
     @staticmethod
-    def of(level: Level, item_bytes: int) -> "Vectors":
+    def of(level: Level, item_bytes: int, is_constant: bool = False) -> "Vectors":
+        """The panel is as in arithmetic.inc."""
         lanes = level.vector_bytes // item_bytes
-        return Vectors(item_bytes, lanes, (level.registers - 1) // 7 * lanes)  # as arithmetic.inc
+        return Vectors(item_bytes, lanes, (level.registers - 1) // 7 * lanes, is_constant)
 
 
 class Schedule(NamedTuple):
@@ -41,6 +43,7 @@ class Schedule(NamedTuple):
     shared_bytes: int = PARTIAL_SUM_BYTES  # of workspace for all
     reals: tuple[float, ...] = ()
     known_cycles: float = 0
+    kept: int = 0  # numbers that it derives from a constant W
 
     def settled(self) -> "Schedule":
         """One that is quick to use again and again."""

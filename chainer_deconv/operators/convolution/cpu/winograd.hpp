@@ -3,6 +3,7 @@
 
 #include "filters.hpp"
 #include "guard.hpp"
+#include "kept.hpp"
 #include "partial_sums.hpp"
 #include "devices/cpu/src/team.hpp"
 
@@ -124,9 +125,9 @@ class Winograd {
   }
 
   // The kept matrices are [group][strip][block][panel][point][row][lane].
-  T* kept_matrix(Index group, Index strip, Index number, Index column, Index point) const {
+  Index kept_at(Index group, Index strip, Index number, Index column, Index point) const {
     const Index block = (group * across_.strips + strip) * down_.strips + number * per_block_;
-    return kept_.data() + block * down_.width * across_.width * filters_.points +
+    return block * down_.width * across_.width * filters_.points +
            (column * filters_.points + point * filters_.columns) *
                filters_.rows(block_at(group, number, strip));
   }
@@ -147,9 +148,8 @@ class Winograd {
     return best;
   }
 
-  void keep_W() {
+  void keep_W(T* all) {
     const Index strips = job_.groups * across_.strips;
-    kept_.reserve(product({strips, across_.width, down_.strips, down_.width, filters_.points}));
     const Index shares = std::clamp<Index>(team_.size() / (strips * blocks_), 1, filters_.points);
     team_.run(strips * blocks_ * shares, [&](Index item, int member) {
       const Index unit = item / shares, number = unit % blocks_,
@@ -158,7 +158,7 @@ class Winograd {
       transform_W(block, points_of(item % shares, shares), workspace_[member],
                   [&](Index column, Index point, const T* matrix) {
                     std::copy_n(matrix, filters_.rows(block) * filters_.columns,
-                                kept_matrix(group, strip, number, column, point));
+                                all + kept_at(group, strip, number, column, point));
                   });
     });
   }
@@ -181,7 +181,7 @@ class Winograd {
       for (Index column = 0; schedule_.keeps_W && column < across_.width;
            column += filters_.columns)
         for (Index point = visits.first; point < visits.stop; ++point)
-          add_product(column, point, kept_matrix(group, strip, number, column, point));
+          add_product(column, point, W_ + kept_at(group, strip, number, column, point));
     }
   }
 
@@ -223,7 +223,11 @@ class Winograd {
   void correlate() {
     const Index boxes = product(boxes_), units = job_.groups * boxes,
                 size = times(spectrum_size_, blocks_ * pitch_);
-    if (schedule_.keeps_W) keep_W();
+    if (schedule_.keeps_W)
+      W_ = kept_.take(job_, 0,
+                      product({job_.groups, across_.strips, across_.width, down_.strips,
+                               down_.width, filters_.points}),
+                      [&](T* all) { keep_W(all); });
     Guard<T> guard(job_, axes_, schedule_.ratio, kernels_, team_);
     const auto check = [&](const TileBox& box, Index group, T* peaks) {
       guard.check(box, group, down_.region(box, false), across_.region(box, &across_ == &fine_),
@@ -336,7 +340,8 @@ class Winograd {
   Index spectrum_size_;                      // for each lane of a full box
   Index peaks_pitch_;                        // between strips
   Indices panel_rows_, tile_rows_;
-  Buffer<T> kept_;
+  Kept<T> kept_;
+  const T* W_ = nullptr;  // transformed, if it is kept
   Team team_;
   std::vector<Workspace> workspace_;
 };

@@ -27,6 +27,7 @@ BOX_BYTES = 6 << 20  # for the spectra of one box
 OWN_BOX_BYTES = 2 << 20  # if one thread keeps them all
 ROUND_BYTES = 20 << 20  # for all that are kept at a time
 KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
+LASTING_BYTES = 40 << 20  # for those of a constant W
 PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
 TILES = 64  # in a box: enough to pay for transforming W
 
@@ -131,7 +132,9 @@ def _schedule(
     passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
     W_bytes = geometry.groups * down * across * points * vectors.item_bytes
     keeps_W = not is_gradient and boxes >= 4 and W_bytes <= KEPT_BYTES
-    if keeps_W:
+    if lasts := vectors.is_constant and W_bytes <= LASTING_BYTES:
+        keeps_W, passes_over_W = True, 0
+    elif keeps_W:
         passes_over_W, shared_bytes = 1, shared_bytes + W_bytes
     transformed = sum(tile > 1 for tile in tiles)
     spectra, panels = points * total_tiles * (down + across), passes_over_W * down * across
@@ -144,7 +147,8 @@ def _schedule(
         "weight_point": panels * points / lanes,
         "kept_point": keeps_W * boxes * down * across * points / lanes,
         "strip": boxes * (down_strips + across_strips),
-        "guard": 0 if is_gradient else down * across * taps,
+        "guard": 0 if is_gradient or lasts else down * across * taps,
+        "waiting": lasts * down * across * points * (boxes if W_bytes > KEPT_BYTES else 1),
     }
     terms = {name: count * geometry.groups for name, count in terms.items()}
 
@@ -174,7 +178,10 @@ def _schedule(
         items = ceil_div(down, lanes) * ceil_div(geometry.fine_channels, 2 * lanes)
         items = geometry.groups * parts if parts > 1 else items
     name = "winograd " + "x".join(map(str, tiles[1:]))
-    yield Schedule(name.strip(), "winograd", sizes, terms, thread_bytes, items, shared_bytes, reals)
+    kept = lasts * W_bytes // vectors.item_bytes
+    yield Schedule(
+        name.strip(), "winograd", sizes, terms, thread_bytes, items, shared_bytes, reals, kept=kept
+    )
 
 
 def _strip(channels: int, phases: int, vectors: Vectors) -> int:
