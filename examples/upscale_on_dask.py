@@ -23,8 +23,7 @@ def upscaler() -> chainer.Link:
 
 def upscale(source: Path, target: Path, tile: int) -> None:
     volume = dask.array.from_zarr(source)  # (depth, height, width)
-    with chainer_deconv.patch():
-        large = chainer_deconv.tiled(upscaler(), volume[None, None].astype("float32"), tile)
+    large = chainer_deconv.tiled(upscaler(), volume[None, None].astype("float32"), tile)
     large[0, 0].to_zarr(target)
 
 

@@ -77,7 +77,7 @@ def upscale(model: UpConv7, picture: Image.Image, arguments: argparse.Namespace)
     shape = -1, model.conv1.W.shape[1]
     x, out = (a.transpose(2, 0, 1).reshape(*shape, *a.shape[:2]) for a in (pixels, result))
     start = time.perf_counter()
-    with chainer_deconv.patch(), chainer_deconv.using_backend(arguments.backend):
+    with chainer_deconv.using_backend(arguments.backend):
         chainer_deconv.tiled(model, x, arguments.tile, out, progress=True)
     print(
         f"{picture.width * picture.height / (time.perf_counter() - start):,.0f} pixels per second"

@@ -1,6 +1,7 @@
 import re
 import runpy
 import sys
+import wave
 
 import numpy as np
 import pytest
@@ -50,6 +51,14 @@ def test_features_are_learned_and_shown(tmp_path):
     with Image.open(tmp_path / "features.png") as image:
         first, second = (np.asarray(image)[132:224, left : left + 96] for left in (0, 104))
     assert first.std() > 5 and second.std() > 5 and (first != second).any()  # two projections
+
+
+def test_a_stream_into_a_wav_file(tmp_path):
+    printed = output(sys.executable, EXAMPLES / "stream_audio.py", "--steps", "200", cwd=tmp_path)
+    assert float(re.search(r"noise: ([-\d.]+) dB", printed)[1]) > 10
+    assert "delay: 5 input samples" in printed and "real-time factor" in printed
+    with wave.open(str(tmp_path / "stream_audio.wav")) as file:
+        assert file.getnframes() == 4 * file.getframerate()
 
 
 def test_zarr_to_zarr(tmp_path):

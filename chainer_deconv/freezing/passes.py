@@ -1,16 +1,18 @@
 """Each pass takes a trace and gives a quicker one with the same results."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from chainer_deconv.core.dtypes import Array
+from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
 from chainer_deconv.operations.base import copied
 from chainer_deconv.operations.elements import Pointwise, broadcast
-from chainer_deconv.operations.layers import Convolution
+from chainer_deconv.operations.layers import Convolution, Pooling, Slide
 from chainer_deconv.operations.moves import Broadcast, Crop, Pad
 from chainer_deconv.tracing.trace import Step, Trace, Value
 
@@ -20,8 +22,8 @@ Memo = Callable[[object, tuple[Array, ...], Callable[[], Any]], Any]
 
 def optimized(trace: Trace, memo: Memo) -> Trace:
     trace = fold_constants(skip_broadcasts(trace).pruned(), memo)
-    trace = fuse_activations(fold_scales(absorb_margins(trace), memo)).pruned()
-    return keep_weights(trace, memo)
+    trace = absorb_unpoolings(fold_scales(absorb_margins(trace), memo), memo)
+    return keep_weights(fuse_activations(join_scales(trace, memo)).pruned(), memo)
 
 
 def skip_broadcasts(trace: Trace) -> Trace:
@@ -123,19 +125,114 @@ def fold_scales(trace: Trace, memo: Memo) -> Trace:
     return _in_pairs(trace, join)
 
 
-def fuse_activations(trace: Trace) -> Trace:
-    """A layer's kernels apply a ReLU, leaky or not, as they store."""
+def absorb_unpoolings(trace: Trace, memo: Memo) -> Trace:
+    """Repeating pixels and then convolving is a deconvolution with fewer products. Without a
+    kernel, the convolution goes first instead."""
+    makers, steps = {step.outputs[0]: step for step in trace.steps}, []
+    for step in trace.steps:
+        layer, first = step.operation, makers.get(step.inputs[0])
+        if not (
+            first and isinstance(layer, Convolution) and _is_absorbed(first, layer, step.inputs[1])
+        ):
+            steps.append(step)
+            continue
+        assert isinstance(first.operation, Pooling)
+        factors, (x,), (_, W, *b) = (
+            tuple([s.stride for s in first.operation.slides]),
+            first.inputs,
+            step.inputs,
+        )
+        if all(each.kernel == 1 for each in layer.slides):
+            small = Value((*step.outputs[0].shape[:2], *x.shape[2:]), x.dtype)
+            steps += (
+                step._replace(inputs=(x, W, *b), outputs=(small,)),
+                first._replace(inputs=(small,), outputs=step.outputs),
+            )
+            continue
+        spread = memo(("spread", factors), (W.array,), functools.partial(_spread, W.array, factors))
+        slides = [
+            Slide(s.kernel + n - 1, n, 1, s.kernel - 1 - s.before, s.kernel - 1 - s.after)
+            for s, n in zip(layer.slides, factors, strict=True)
+        ]
+        joined = dataclasses.replace(layer, slides=tuple(slides), is_upward=True)
+        steps.append(
+            step
+            if spread is None
+            else step._replace(
+                operation=joined, inputs=(x, Value.of(spread), *b), fused=("unpooling", *step.fused)
+            )
+        )
+    return trace.with_steps(steps).pruned()
+
+
+def _is_absorbed(first: Step, layer: Convolution, W: Value) -> bool:
+    pooling = first.operation
+    return (
+        isinstance(pooling, Pooling)
+        and pooling.is_upward
+        and len(first.inputs) == 1
+        and all(each == (each.stride, each.stride, 1, 0, 0) for each in pooling.slides)
+        and not layer.is_upward
+        and layer.groups == 1
+        and all(
+            s.stride == s.dilate == 1 and 0 <= s.after < s.kernel > s.before for s in layer.slides
+        )
+        and W.array is not None
+        and W.dtype.itemsize >= 4
+    )
+
+
+def _spread(W: Array, factors: Shape) -> Array:
+    """The deconvolution's filters, or None if they would overflow."""
+    device = device_of(W)
+    flipped = np.flip(device.to_host(W).swapaxes(0, 1), tuple(range(2, W.ndim)))
+    found: Array = np.zeros((*flipped.shape[:2], *np.add(W.shape[2:], factors) - 1), W.dtype)
+    with np.errstate(all="ignore"):
+        for start in np.ndindex(factors):
+            found[(..., *map(slice, start, np.add(start, W.shape[2:])))] += flipped
+    return device.constant(found) if np.isfinite(found).all() else None
+
+
+def join_scales(trace: Trace, memo: Memo) -> Trace:
+    """Batch normalisation that no layer has taken in becomes one product and one sum."""
 
     def join(first: Step, second: Step) -> Step | None:
-        layer, formula = first.operation, second.operation
-        if not (
-            isinstance(layer, Convolution) and isinstance(formula, Pointwise) and layer.slope == 1
+        names = [getattr(each.operation, "formula", "") for each in (first, second)]
+        arrays = tuple([each.array for each in (*first.inputs[1:], *second.inputs[1:])])
+        if names != ["subtract", "multiply_add"] or any(each is None for each in arrays):
+            return None
+        if first.inputs[0].shape != second.outputs[0].shape or arrays[1].itemsize < 4:
+            return None
+        mean, scale, shift = arrays
+
+        def joined() -> Array:
+            # A large mean would cost the results digits.
+            offset = mean * scale
+            return (shift - offset).astype(scale.dtype) if bool((abs(offset) < 16).all()) else None
+
+        if (found := memo("shift", arrays, joined)) is None:
+            return None
+        return second._replace(inputs=(first.inputs[0], second.inputs[1], Value.of(found)))
+
+    return _in_pairs(trace, join)
+
+
+def fuse_activations(trace: Trace) -> Trace:
+    """A layer's kernels, and those of a sum, apply a ReLU, leaky or not, as they store."""
+
+    def join(first: Step, second: Step) -> Step | None:
+        before, formula = first.operation, second.operation
+        if not isinstance(formula, Pointwise) or not (
+            formula.formula == "relu" or (formula.formula == "leaky_relu" and formula.number > 0)
         ):
             return None
-        if formula.formula == "relu" or (formula.formula == "leaky_relu" and formula.number > 0):
+        if isinstance(before, Convolution) and before.slope == 1:
             return _joined(first, second)._replace(
-                operation=dataclasses.replace(layer, slope=formula.number)
+                operation=dataclasses.replace(before, slope=formula.number)
             )
+        if isinstance(before, Pointwise) and before.formula in ("add", "multiply_add"):
+            both = Pointwise(f"{before.formula}_rectified", before.dtype, formula.number)
+            return first._replace(operation=both, outputs=second.outputs)
         return None
 
     return _in_pairs(trace, join)

@@ -24,10 +24,16 @@ from chainer_deconv.operations.base import (
 )
 from chainer_deconv.operators import channel_sum, normalization, pointwise
 
+
+def _rectified(xp: Any, slope: float, a: Array) -> Array:
+    return xp.where(a < 0, a * slope if slope else 0, a)
+
+
 # The lines of formulas.h that a trace may have, for where they have no kernel.
 _FORMULAS: dict[str, Callable[..., Array]] = {
     "absolute": lambda xp, p, a: abs(a),
     "add": lambda xp, p, a, b: a + b,
+    "add_rectified": lambda xp, p, a, b: _rectified(xp, p, a + b),
     "add_scalar": lambda xp, p, a: a + p,
     "at_least": lambda xp, p, a: xp.maximum(a, p),
     "at_most": lambda xp, p, a: xp.minimum(a, p),
@@ -41,6 +47,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "leaky_relu": lambda xp, p, a: xp.where(a < 0, a * p, a),
     "multiply": lambda xp, p, a, b: a * b,
     "multiply_add": lambda xp, p, a, b, c: a * b + c,
+    "multiply_add_rectified": lambda xp, p, a, b, c: _rectified(xp, p, a * b + c),
     "multiply_scalar": lambda xp, p, a: a * p,
     "negate": lambda xp, p, a: -a,
     "prelu_gradient": lambda xp, p, a, b, c: xp.where(b >= 0, a, a * c),

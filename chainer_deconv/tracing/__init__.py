@@ -42,20 +42,25 @@ class Model:
         if not callable(model):
             raise ArgumentError(f"model={model!r}: must be a link or a function")
         self.model, self.runs_foreign, self.train = model, runs_foreign, train
+        self._last: Trace | None = None
         self.observer: Any = None  # as the tracer takes it
         self.twins, self._interception = Twins(copies_arrays), tracers.interception()
 
     def trace(self, device: Device, /, *arguments: Any, **named: Any) -> Trace:
-        """It runs twice, which shows numbers that are drawn or counted on the host."""
-        first, second = (self.trace_once(device, arguments, named, self.observer) for _ in range(2))
+        """Unless it is the last trace again, it runs twice, which shows what the host draws."""
+        first = self._last
+        second = self.trace_once(device, arguments, named, self.observer)
+        if first is None or second.difference(first):
+            first, second = second, self.trace_once(device, arguments, named, self.observer)
         self.twins.is_settled = True
-        if origin := second.difference(first):
+        if first is not self._last and (origin := second.difference(first)):
             reason = "it differs from call to call, as when the host draws or counts numbers"
             raise Untraceable(
                 reason,
                 origin,
                 "Pass them in as an array, or draw them with chainer.functions.gaussian",
             )
+        self._last = second
         return second
 
     def trace_once(self, device: Device, arguments: Any, named: Any, observer: Any = None) -> Trace:

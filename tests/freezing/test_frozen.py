@@ -147,4 +147,4 @@ def test_only_recent_sizes_are_kept(monkeypatch):
     net = frozen(lambda x: traced.append(len(x)) or -x)
     for size in 1, 2, 1, 3, 1, 2:
         net(sample(size))
-    assert traced[::2] == [1, 2, 3, 2]
+    assert traced == [1, 1, 2, 3, 2]

@@ -90,9 +90,47 @@ def test_a_scale_that_would_overflow_the_weights_stays(dtype, large):
     ("model", "count"),
     [
         (lambda x: F.relu(DOWN(x)), 1),
+        (lambda x: F.leaky_relu(x + x * x), 2),
         (lambda x: F.leaky_relu(F.leaky_relu(UP(x))), 2),
         (lambda x: F.relu(y := DOWN(x)) + y, 3),
     ],
 )
 def test_activations(model, count):
     assert len(titles(model, passes.fuse_activations)) == count
+
+
+@pytest.mark.parametrize("factor", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"ksize": 3, "pad": 1}, ["deconvolution"]),
+        ({"ksize": 4, "pad": 0}, ["deconvolution"]),
+        ({"ksize": 1}, ["convolution", "unpooling"]),
+        ({"ksize": 1, "pad": 1}, ["unpooling", "convolution"]),
+        ({"ksize": 3, "stride": 2}, ["unpooling", "convolution"]),
+    ],
+)
+def test_unpoolings(options, expected, factor):
+    layer = L.Convolution1D(4, 3, initial_bias=0.5, **options)
+
+    def model(x):
+        return layer(F.unpooling_1d(x, factor, cover_all=False))
+
+    assert titles(model, lambda trace: passes.absorb_unpoolings(trace, Memo())) == expected
+
+
+@pytest.mark.parametrize(("mean", "count"), [(0.3, 1), (1000, 2)])
+def test_batch_norm_by_itself(mean, count):
+    def change(trace):
+        return passes.join_scales(passes.fold_constants(trace, Memo()), Memo())
+
+    norm = L.BatchNormalization(4, initial_avg_mean=mean, initial_avg_var=2)
+    assert len(titles(norm, change, X + np.float32(mean))) == count
+
+
+def test_all_sizes_share_the_packed_weights():
+    model, memo = Model(DOWN), Memo()
+    traces = [
+        passes.keep_weights(model.trace(CPU, Input((1, 4, n), X.dtype)), memo) for n in (5, 6)
+    ]
+    assert traces[0].steps[0].operation.store is traces[1].steps[0].operation.store is not None

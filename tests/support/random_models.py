@@ -133,6 +133,20 @@ class Maker:
         options = self.pick({}, {"pad_value": None}) if function is F.average_pooling_nd else {}
         return lambda h: function(h, kernel, stride, pad, **options)
 
+    def enlarged(self):
+        factors = self.ints(1, 3)
+        layer = self.link(
+            L.ConvolutionND(
+                self.ndim,
+                CHANNELS,
+                CHANNELS,
+                self.pick(1, self.ints(1, 4)),
+                1,
+                self.pick(0, self.ints(0, 2)),
+            )
+        )
+        return lambda h: layer(F.unpooling_nd(h, factors, cover_all=False))
+
     def skip(self):
         layer, mix = self.same(), self.link(L.ConvolutionND(self.ndim, 3 * CHANNELS, CHANNELS, 1))
         return self.pick(
@@ -256,6 +270,7 @@ LOCAL = [
     "pad",
     "crop",
     "pooling",
+    "enlarged",
     "skip",
     "gate",
     "shuffle",

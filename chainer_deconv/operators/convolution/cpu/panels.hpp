@@ -38,18 +38,17 @@ class Panels {
     const Index pixels = product(sources_), ranges = ranges_.size();
     x_.reserve(product({job_.groups, pixels, pitch_}));
     const Indices places = multiples(pixels, pitch_);
-    const Index pieces = ceil_div(pixels, 256), strips = ceil_div(source_.channels, 64);
-    team_.run(ranges + job_.groups * pieces * strips, [&](Index item, int) {
-      if (item < ranges) return list_pairs(item);
-      item -= ranges;
-      const Index first = item / strips % pieces * 256;
-      gather(item / strips / pieces, item % strips * 64, {first, std::min(first + 256, pixels)},
-             places);
+    // With enough pixels, a thread keeps to its own share of them, which its cache may still hold.
+    const bool by_panel = ranges < team_.size();
+    const Index strips = ceil_div(source_.channels, 64), units = job_.groups * strips + 1;
+    team_.run(ranges * units, [&](Index item, int) {
+      const Index range = item / units, unit = item % units - 1;
+      if (unit < 0) return list_pairs(range);
+      gather(unit / strips, unit % strips * 64,
+             {pixels * range / ranges, pixels * (range + 1) / ranges}, places);
     });
     std::vector<Buffer<T>> sums(team_.size());
     const Indices rows = multiples(together_, kernels_.panel);
-    // The smaller of W and x is the one that is read again and again.
-    const bool by_panel = width_ * job_.taps >= pixels;
     team_.run(job_.groups * panels_ * ranges, [&](Index item, int member) {
       const Index own = item % (panels_ * ranges);
       complete(item / panels_ / ranges, by_panel ? own / ranges : own % panels_,

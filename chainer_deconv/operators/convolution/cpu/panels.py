@@ -4,12 +4,13 @@ import functools
 import math
 from collections.abc import Iterator
 
-from chainer_deconv.core.integers import ceil_div, even
+from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Sizes, Vectors
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
 MOST_SOURCE_BYTES = 8 << 20  # All threads share a copy.
 MOST_TAPS = 1024
+LEAST = 16  # pixels for each tap and thread
 TOGETHER = 192  # pixels for each tap, whose rows of x should stay in a second-level cache
 
 
@@ -44,8 +45,14 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     terms["listed"] = targets * geometry.taps
 
     def sizes(threads: int) -> Sizes:
-        wanted = ceil_div(4 * threads, panels * geometry.groups) if threads > 1 else 1
-        return ((even(targets, min(most, max(ceil_div(targets, wanted), 24)), 6),),)
+        # Each range reads all of W, which few pixels would not hide.
+        shares = (
+            threads
+            if pairs >= LEAST * threads * live_taps
+            else max(min(threads // panels, targets // 6), 1)
+        )
+        count = ceil_div(ceil_div(targets, most), shares) * shares
+        return ((ceil_div(targets, count),),)
 
     kept = geometry.groups * columns * vectors.lanes * geometry.taps * depth
     items = geometry.groups * panels * ceil_div(targets, 24)
