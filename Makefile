@@ -8,7 +8,8 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 CORE_SOURCES := $(shell find chainer_deconv -name '*.[ch]pp' -o -name '*.inc' -o -name '*.h')
-EMULATED := tests/capturing tests/operators/convolution/test_cuda_sweep.py \
+EMULATED := tests/capturing tests/freezing tests/streaming \
+  tests/operators/convolution/test_cuda_sweep.py \
   $(addprefix tests/patching/test_,layers.py plans.py training.py) \
   $(filter-out %decoder.py,$(wildcard tests/operators/test_*.py))
 

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import Device, drafts
 from chainer_deconv.engine import plans
@@ -105,10 +107,22 @@ class Memo:
         self._found: dict[Hashable, tuple[Any, list[Any]]] = {}
 
     def __call__(self, what: Any, arrays: tuple[Array, ...], make: Callable[[], Any]) -> Any:
-        key, found = (what, *map(id, arrays)), self._found
+        key, found = (what, *map(_place, arrays)), self._found
         if key not in found:
             result = drafts.at_once(make)
             # An entry ends with any of its sources, unless it holds that one itself.
-            watches = [weakref.ref(each, lambda _: found.pop(key, None)) for each in arrays]
+            watches = [
+                weakref.ref(each, lambda _: found.pop(key, None)) for each in map(_owner, arrays)
+            ]
             found[key] = result, watches
         return found[key][0]
+
+
+def _place(array: Array) -> Hashable:
+    """Each trace makes its own views of the weights."""
+    start = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    return id(_owner(array)), start, array.shape, array.strides, array.dtype
+
+
+def _owner(array: Array) -> Array:
+    return _owner(array.base) if isinstance(array.base, type(array)) else array

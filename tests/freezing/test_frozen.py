@@ -141,6 +141,14 @@ def test_after_fork():
     assert child.exitcode == 0
 
 
+def test_all_sizes_share_the_folded_weights():
+    net = frozen(decoder())
+    for size in 4, 5, 6:
+        net(sample(1, 3, size, size))
+    first_steps = [each.trace.steps[0] for each in net._programs._made.values()]
+    assert len({(id(each.inputs[1].array), id(each.operation.store)) for each in first_steps}) == 1
+
+
 def test_only_recent_sizes_are_kept(monkeypatch):
     monkeypatch.setattr(freezing, "MOST_PROGRAMS", 2)
     traced = []

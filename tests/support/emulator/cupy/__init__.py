@@ -4,6 +4,7 @@ It has what that code and its tests need: arrays over NumPy's, pools of poisoned
 through the emulator, and streams that capture. It cannot run Chainer's own kernels.
 """
 
+import math
 import sys
 import types
 
@@ -62,7 +63,7 @@ def _item(array, index):
 
 
 class ndarray:
-    __array_ufunc__ = __hash__ = None
+    __array_ufunc__ = __hash__ = base = None
     __array_priority__ = 100
 
     def __init__(self, host, memory, pointer=None, strides=None):
@@ -97,6 +98,9 @@ class ndarray:
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_function__(self, function, kinds, arguments, named):
+        return getattr(sys.modules[__name__], function.__name__)(*arguments, **named)
 
     def fill(self, value):
         self[...] = value
@@ -182,7 +186,7 @@ class RandomState:
 
 
 class ElementwiseKernel:
-    """Two of Chainer's kernels have stand-ins."""
+    """A few of Chainer's kernels have stand-ins."""
 
     def __init__(self, in_params, out_params, operation, name, **_):
         self.name = name
@@ -192,6 +196,12 @@ class ElementwiseKernel:
 
     def dropout_fwd(self, x, draws, scale, ratio):
         return (mask := ((draws >= ratio) * scale).astype(x.dtype)), x * mask
+
+    def softplus_fwd(self, x, beta, beta_inv):
+        return _computing(np.logaddexp)(x * beta, 0) * beta_inv
+
+    def elementwise_erf(self, x):
+        return _computing(lambda x: np.vectorize(math.erf, [x.dtype])(x))(x)
 
     def div_bwd(self, numerator, divisor, gy):
         return gy / divisor, -gy * numerator / divisor**2
