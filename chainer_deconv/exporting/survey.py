@@ -50,7 +50,14 @@ class Survey(NamedTuple):
 
 class Surveyor:
     def __init__(self, model: Any, args: Any, train: bool) -> None:
-        self.model, self.args = tracing.Model(model, train=train), args
+        def call(*arguments: Any, **named: Any) -> Any:
+            found = self.model.twins.of(model)(*arguments, **named)
+            ids = [*map(id, structures.flattened(found)[1])]
+            self.firsts = [*map(ids.index, ids)]
+            return found
+
+        self.model, self.args = tracing.Model(call, train=train), args
+        self.firsts = list[int]()  # for each result, the first that is the same variable
         self.examples = [
             each
             for each in map(array_of, structures.flattened(args)[1])
@@ -69,6 +76,8 @@ class Surveyor:
             for each in filter(lambda x: tracer.is_placeholder(array_of(x)), inputs):
                 if array_of(each).variable() is not each:
                     raise Untraceable(CUT_OFF, t.origin, "Pass the variable itself")
+            if isinstance(node, tracer.Rounding):
+                raise Untraceable(CUT_OFF, t.origin._replace(label=node.name))
             nodes.add(t.origin)
             return _wrapped(t, node, inputs, decode)
 

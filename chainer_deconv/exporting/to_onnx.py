@@ -112,8 +112,7 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     except Untraceable as error:
         cure = "Fix that size, or, below opset 11, raise opset_version"
         raise error.told("exported with these input_shapes", cure) from None
-    order = [*map(record.context.get_name, record.results)]  # Chainer sorts them by their making.
-    model.graph.output.sort(key=lambda each: order.index(each.name))
+    _order_results(model.graph, [*map(record.context.get_name, record.results)], surveyor.firsts)
     lines = {each.line for each in record.origins.values()}
     if lost := sorted(each for each in needed if each.line not in lines):
         raise Untraceable(CUT_OFF, lost[0]).told(
@@ -135,6 +134,16 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
         onnx.checker.check_model(model, full_check=True)
     _save(model, asked["filename"], asked["save_text"])
     return result
+
+
+def _order_results(graph: Any, names: list[str], firsts: list[int]) -> None:
+    """Chainer sorts them by their making, and drops any that comes twice."""
+    graph.output.sort(key=lambda each: names.index(each.name))
+    for place, first in enumerate(firsts):
+        if first != place:
+            graph.output.insert(place, original := graph.output[first])
+            graph.output[place].name = name = f"{original.name}_as_{place}"
+            graph.node.append(onnx.helper.make_node("Identity", [original.name], [name]))
 
 
 def _inferred(model: Any) -> Any:

@@ -1,5 +1,6 @@
 """Where in the user's code something happens, for messages that can be acted on."""
 
+import functools
 import sys
 from types import FrameType
 
@@ -7,7 +8,12 @@ _LIBRARIES = {"chainer", "chainer_deconv", "contextlib", "cupy", "cupyx", "numpy
 
 
 def is_users(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _LIBRARIES
+    return _is_users(str(frame.f_globals.get("__name__")))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users(module: str) -> bool:
+    return module.partition(".")[0] not in _LIBRARIES
 
 
 def calling_line() -> str:

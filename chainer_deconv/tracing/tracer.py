@@ -32,6 +32,7 @@ _ACTIVE: contextvars.ContextVar["Tracer | None"] = contextvars.ContextVar("trace
 _HOMES = "chainer.functions.", "chainer_deconv."
 _RANDOM = {"Dropout", "Gaussian", "RReLU", "SimplifiedDropconnect", "Zoneout"}
 _ALWAYS_TRACED = {*_RANDOM, "BroadcastTo", "Forget"}  # even on constants
+_ROUNDINGS = "ceil", "fix", "floor", "sign"  # Chainer makes no node for these.
 _RANK = 3  # Nothing else of ours may see a placeholder.
 
 
@@ -215,6 +216,8 @@ class Interception:
         undo.callback(replace(chainer.Link, "__call__", _call_link, _RANK))
         undo.callback(replace(pooling, "find_switches", _find_switches))
         undo.callback(replace(pooling, "_check_range", _check_range))
+        for name in _ROUNDINGS:
+            undo.callback(replace(chainer.functions, name, functools.partial(_round, name)))
         self.close = weakref.finalize(self, undo.close)
 
 
@@ -253,6 +256,18 @@ def _call_link(stock: Any, link: Any, /, *arguments: Any, **named: Any) -> Any:
         return stock(tracer.twins.of(link), *arguments, **named)
     finally:
         tracer.links.pop()
+
+
+class Rounding(chainer.FunctionNode):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
+        return (getattr(chainer.functions, self.name)(inputs[0]).array,)
+
+
+def _round(name: str, stock: Any, x: Any) -> Any:
+    return Rounding(name).apply((x,))[0] if is_placeholder(array_of(x)) else stock(x)
 
 
 class _Search(chainer.FunctionNode):

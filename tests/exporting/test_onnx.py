@@ -170,6 +170,7 @@ def unchains(x):
         (lambda x: x - x.array.mean(), "reads the values"),
         (lambda x: x * chainer.Variable(x.array), "graph is cut"),
         (lambda x: x + stock.relu(x.array), "graph is cut"),
+        (lambda x: x + stock.floor(x), "graph is cut"),
         (unchains, "graph is cut"),
     ],
 )
@@ -222,5 +223,5 @@ def test_random_models_are_right_or_refused(seed):
 
 
 def test_results_keep_their_order():
-    found = session_of(lambda x: (2 * (h := x + 1), h), x := np.ones(1, "f"))(x)
-    assert found == [4, 2]
+    found = session_of(lambda x: (2 * (h := x + 1), h, h, -h), x := np.ones(1, "f"))(x)
+    assert found == [4, 2, 2, -2]

@@ -96,6 +96,11 @@ def test_an_unknown_function_runs_through_chainer():
     assert "convolution 3x3 + batch norm + relu" in steps[3]
 
 
+def test_functions_that_make_no_node():
+    net = frozen(lambda x: F.floor(x) + F.ceil(x) * F.sign(x) + F.fix(x))
+    assert [net(np.float32([x])).item() for x in (1.5, -1.5, 2.5)] == [4, -2, 7]
+
+
 def test_a_method_that_the_program_has_replaced_runs(monkeypatch):
     monkeypatch.setattr(F.activation.relu.ReLU, "forward_cpu", lambda _, inputs: (inputs[0] * 7,))
     assert frozen(F.relu)(np.float32([-1])) == -7
