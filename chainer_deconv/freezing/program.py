@@ -1,6 +1,7 @@
 """Run a trace: step by step the first time, and from then on as one plan."""
 
 import collections
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -39,6 +40,22 @@ class Program:
         self.dead: list[list[Value]] = [[] for _ in trace.steps]  # after each step
         for value in readers.keys() - set(trace.outputs):
             self.dead[last[value]].append(value)
+        # A pointwise step writes over an input that nothing else shares or needs.
+        spare = {
+            y
+            for s in trace.steps
+            if not isinstance(s.operation, Assembly) and not s.operation.is_view
+            for y in s.outputs
+        }
+        spare -= {*self.homes, *[x for s in trace.steps if s.operation.is_view for x in s.inputs]}
+        self.hosts = {
+            y: x
+            for step, dead in zip(trace.steps, self.dead, strict=True)
+            for x, y in itertools.product(dead, step.outputs)
+            if isinstance(step.operation, Pointwise)
+            and x in spare
+            and (x.shape, x.dtype) == (y.shape, y.dtype)
+        }
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         with self.device.current():
@@ -69,7 +86,8 @@ class Program:
                 ]
                 named["out"] = wholes.pop(y) if y in wholes else home_of(y, False)
             elif operation.takes_out:
-                named["out"] = home_of(y, not isinstance(operation, Pointwise))
+                home = home_of(y, not isinstance(operation, Pointwise))
+                named["out"] = held[self.hosts[y]] if home is None and y in self.hosts else home
             found = operation.run(*[held.get(x, x.array) for x in step.inputs], **named)
             held.update(zip(step.outputs, found, strict=True))
             own.update(() if operation.is_view else step.outputs)
