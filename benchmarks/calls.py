@@ -206,5 +206,5 @@ def table(machine: Machine, rounds: int) -> str:
             [case.name, *map(report.number, (1e3 * ours, 1e3 * peer, peer / ours, case.target))]
         )
     heading = f"{machine.describe()}.\nThe peer is stock Chainer, or for the tiny layer PyTorch."
-    planning = f"Planning a warm layer at a new size: {1e6 * planning_seconds(machine):.0f} µs."
+    planning = f"\nPlanning a warm layer at a new size: {1e6 * planning_seconds(machine):.0f} µs."
     return f"{heading}\n\n{report.rst_table(rows)}\n{planning}\n"
