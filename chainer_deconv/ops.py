@@ -17,7 +17,7 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.engine import plans
 from chainer_deconv.engine.operator import Arrays
-from chainer_deconv.operators.convolution import run
+from chainer_deconv.operators.convolution import Epilogue, run
 from chainer_deconv.operators.convolution.geometry import (
     Pass,
     convolution_geometry,
@@ -60,7 +60,7 @@ def _deconvolution(given: Any, x: Array, W: Array, b: Array = None) -> Arrays:
     devices.check(x=x, W=W, b=b)
     options, slope = parse_options(spatial_axes(x.shape), *given[:6]), parse_activation(*given[6:])
     geometry = deconvolution_geometry(x.shape, W.shape, None if b is None else b.shape, options)
-    return (run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, slope),)
+    return (run(Pass.DECONVOLUTION, geometry, x.dtype, x, W, b, Epilogue.of_slope(slope)),)
 
 
 def convolution(
@@ -95,7 +95,8 @@ def _convolution(given: Any, x: Array, W: Array, b: Array = None) -> Arrays:
     options = parse_options(spatial_axes(x.shape), stride, pad, None, dilate, groups)
     b_shape = None if b is None else b.shape
     geometry = convolution_geometry(x.shape, W.shape, b_shape, options, bool(cover_all))
-    return (run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b, parse_activation(activation, slope)),)
+    epilogue = Epilogue.of_slope(parse_activation(activation, slope))
+    return (run(Pass.CONVOLUTION, geometry, x.dtype, x, W, b, epilogue),)
 
 
 def filter_gradient(

@@ -4,6 +4,7 @@ The C++ in ``src`` finds a call's plan by its key, and launches it. The same fun
 arrays themselves at the first call, without the core, and wherever a plan cannot serve.
 """
 
+import collections
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.devices.cpu import cores, native
 from chainer_deconv.devices.drafts import LIBRARY, Draft
 from chainer_deconv.devices.slots import Slot
+from chainer_deconv.engine import graphs
 
 Plan = Any  # an object of the core's
 Compute = Callable[..., Sequence[Array]]  # It takes options, and then arrays.
@@ -25,15 +27,18 @@ Compute = Callable[..., Sequence[Array]]  # It takes options, and then arrays.
 _BYTES = np.dtype("u1")
 
 
-def finished(draft: Draft, results: Sequence[Slot | None]) -> Plan:
+def finished(draft: Draft, results: Sequence[Slot | None], as_graphs: bool = False) -> Plan:
     offsets, size = draft.temporaries(results)
-    maker, launches = draft.device.maker, draft.launches
+    maker = draft.device.maker
+    launches = [
+        draft.bound(each, offsets) if each.kind == LIBRARY else each for each in draft.launches
+    ]
     return core.make_plan(
         None if draft.device.is_host else draft.device,
         [offsets[s.number] if s.number in offsets else maker(s.shape, s.dtype) for s in draft.made],
         maker((size,), _BYTES) if offsets else None,
         draft.derived,
-        [draft.bound(each, offsets) if each.kind == LIBRARY else each for each in launches],
+        [*graphs.joined(core, draft.device, launches, offsets)] if as_graphs else launches,
         results,
         draft.inputs,
         draft.owned,
@@ -52,11 +57,14 @@ def _plan(compute: Compute, options: Any, arrays: Sequence[Array]) -> Plan | Non
 
 
 def _planned(
-    compute: Callable[..., Sequence[Array]], draft: Draft, arrays: Sequence[Array]
+    compute: Callable[..., Sequence[Array]],
+    draft: Draft,
+    arrays: Sequence[Array],
+    as_graphs: bool = False,
 ) -> Plan | None:
     """A faulty call gets none, so that the arrays themselves raise the error."""
     try:
-        return finished(draft, drafts.within(draft, compute, *map(draft.input, arrays)))
+        return finished(draft, drafts.within(draft, compute, *map(draft.input, arrays)), as_graphs)
     except (MemoryError, *DECLINES):
         return None
 
@@ -101,20 +109,22 @@ class Plans:
     MOST = 4  # for other settings, or other strides
 
     def __init__(self) -> None:
-        self._found: dict[bytes, Plan | bool | None] = {}  # False after a first call
+        self._seen: collections.deque[bytes] = collections.deque(maxlen=self.MOST)
+        self._plans: dict[bytes, Plan | None] = {}
 
     def call(
         self, compute: Callable[..., Sequence[Array]], device: Device, arrays: Sequence[Array]
     ) -> Sequence[Array]:
         run = functools.partial(drafts.at_once, compute, *arrays)
-        if core and (key := core.key_of(arrays)):
-            plan = self._found.get(key, True)
-            if plan is True:
-                self._found = dict([*self._found.items()][1 - self.MOST :]) | {key: False}
-            elif plan is False:
-                plan = self._found[key] = _planned(compute, Draft(device), arrays)
-            if plan and plan is not True:
-                if (results := core.launch(plan, arrays, run)) is not None:
-                    return results  # type: ignore[no-any-return]
-                self._found.pop(key, None)
+        if not (key := core and core.key_of(arrays)):
+            return run()  # type: ignore[no-any-return]
+        if key not in self._plans:
+            if key in self._seen:  # Many sizes come only once.
+                plan = _planned(compute, Draft(device), arrays, as_graphs=not device.is_host)
+                self._plans = dict([*self._plans.items()][1 - self.MOST :]) | {key: plan}
+            self._seen.append(key)
+        if plan := self._plans.get(key):
+            if (results := core.launch(plan, arrays, run)) is not None:
+                return results  # type: ignore[no-any-return]
+            self._plans.pop(key, None)
         return run()  # type: ignore[no-any-return]

@@ -19,19 +19,12 @@ def _note(step: Step, device: Device) -> str:
     if isinstance(operation, Foreign):
         return f"Chainer, since {operation.reason}"
     if isinstance(operation, Convolution):
-        x, W, *b = step.inputs
-        dtypes = x.dtype, W.dtype, x.dtype, *[each.dtype for each in b]
+        (x, W, *_), formula = step.inputs, getattr(operation.epilogue, "formula", "copy")
+        problem = convolution.problem_of(
+            *operation.task(x, W), x.dtype, step.inputs, device, formula, operation.store
+        )
         with device.current():
-            selection = selection_for(
-                convolution.OPERATOR,
-                convolution.Problem(
-                    *operation.task(x, W),
-                    dtypes,
-                    device,
-                    operation.slope != 1,
-                    device.is_host and operation.store is not None,
-                ),
-            )
+            selection = selection_for(convolution.OPERATOR, problem)
         return ", ".join(selection.choice[:2]) if selection.choice else str(selection.refusal())
     if operation.is_view:
         return "a view"

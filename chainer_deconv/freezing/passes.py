@@ -9,11 +9,12 @@ import numpy as np
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.devices import device_of
+from chainer_deconv.devices import Device, device_of
 from chainer_deconv.operations.base import copied
 from chainer_deconv.operations.elements import Pointwise, broadcast
 from chainer_deconv.operations.layers import Convolution, Pooling, Slide
 from chainer_deconv.operations.moves import Broadcast, Crop, Pad
+from chainer_deconv.operators.convolution import Store
 from chainer_deconv.tracing.trace import Step, Trace, Value
 
 # Gives the result of a function of some constants, which it computes only once for the same arrays.
@@ -102,11 +103,7 @@ def fold_scales(trace: Trace, memo: Memo) -> Trace:
             return None
         y, constants = first.outputs[0], (*first.inputs[1:], *second.inputs[1:])
         by_channel = (1, y.shape[1], *[1] * len(layer.slides))
-        if (
-            layer.slope != 1
-            or any(each.array is None for each in constants)
-            or y.dtype.itemsize < 4
-        ):
+        if layer.epilogue or any(each.array is None for each in constants) or y.dtype.itemsize < 4:
             return None
         if formula.dtype != y.dtype or any(
             np.broadcast_shapes(x.shape, by_channel) != by_channel for x in second.inputs[1:]
@@ -218,24 +215,56 @@ def join_scales(trace: Trace, memo: Memo) -> Trace:
 
 
 def fuse_activations(trace: Trace) -> Trace:
-    """A layer's kernels, and those of a sum, apply a ReLU, leaky or not, as they store."""
+    """A layer's kernels apply any function of one element as they store, and a sum's a ReLU."""
 
     def join(first: Step, second: Step) -> Step | None:
         before, formula = first.operation, second.operation
-        if not isinstance(formula, Pointwise) or not (
-            formula.formula == "relu" or (formula.formula == "leaky_relu" and formula.number > 0)
-        ):
+        if not isinstance(formula, Pointwise) or second.inputs[1:]:
             return None
-        if isinstance(before, Convolution) and before.slope == 1:
-            return _joined(first, second)._replace(
-                operation=dataclasses.replace(before, slope=formula.number)
-            )
-        if isinstance(before, Pointwise) and before.formula in ("add", "multiply_add"):
+        if _takes_epilogue(first) and formula.dtype == first.outputs[0].dtype:
+            return _with_epilogue(first, second)
+        is_relu = formula.formula == "relu" or (
+            formula.formula == "leaky_relu" and formula.number > 0
+        )
+        if is_relu and isinstance(before, Pointwise) and before.formula in ("add", "multiply_add"):
             both = Pointwise(f"{before.formula}_rectified", before.dtype, formula.number)
             return first._replace(operation=both, outputs=second.outputs)
         return None
 
     return _in_pairs(trace, join)
+
+
+def fuse_residuals(trace: Trace, device: Device) -> Trace:
+    """They also apply a function of two, such as a residual sum or a gate. No part of the trace can
+    be taken after this."""
+    readers, places = trace.readers(), dict[Value, int]()
+    steps = list[Step | None](trace.steps)
+    for number, step in enumerate(trace.steps):
+        formula, y = step.operation, step.outputs[0]
+        if _takes_epilogue(step) and readers[y] == 1:
+            places[y] = number
+        elif (
+            isinstance(formula, Pointwise)
+            and [(x.shape, x.dtype) for x in step.inputs] == [(y.shape, y.dtype)] * 2
+        ):
+            orders = (step.inputs, step.inputs[::-1])[: 1 + (formula.formula in _COMMUTING)]
+            own, other = max(orders, key=lambda order: places.get(order[0], -1))
+            if own in places:
+                layer, steps[places[own]] = trace.steps[places[own]], None
+                b = layer.inputs[2:] or [Value.of(device.constant(np.zeros(y.shape[1], y.dtype)))]
+                inputs = *layer.inputs[:2], *b, other
+                steps[number] = _with_epilogue(layer, step)._replace(inputs=inputs)
+    return trace.with_steps(filter(None, steps))
+
+
+def _takes_epilogue(step: Step) -> bool:
+    return isinstance(step.operation, Convolution) and not step.operation.epilogue
+
+
+def _with_epilogue(layer: Step, second: Step) -> Step:
+    assert isinstance(layer.operation, Convolution) and isinstance(second.operation, Pointwise)
+    operation = dataclasses.replace(layer.operation, epilogue=second.operation)
+    return _joined(layer, second)._replace(operation=operation)
 
 
 def keep_weights(trace: Trace, memo: Memo) -> Trace:
@@ -244,7 +273,7 @@ def keep_weights(trace: Trace, memo: Memo) -> Trace:
     def stored(step: Step) -> Step:
         if not isinstance(layer := step.operation, Convolution) or step.inputs[1].array is None:
             return step
-        store = memo(("store", layer.groups), (step.inputs[1].array,), dict)
+        store = memo(("store", layer.groups), (step.inputs[1].array,), Store)
         return step._replace(operation=dataclasses.replace(layer, store=store))
 
     return trace.with_steps(map(stored, trace.steps))
@@ -268,6 +297,8 @@ def _joined(first: Step, second: Step) -> Step:
     title = "batch norm" if same else second.operation.title
     return first._replace(outputs=second.outputs, fused=tuple(dict.fromkeys([*first.fused, title])))
 
+
+_COMMUTING = "add", "add_rectified", "multiply"
 
 # By formula: its scale and its shift, from its number and its other inputs.
 _AFFINE: dict[str, Callable[..., tuple[Any, Any]]] = {

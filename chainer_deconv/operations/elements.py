@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,40 +23,7 @@ from chainer_deconv.operations.base import (
     same,
 )
 from chainer_deconv.operators import channel_sum, normalization, pointwise
-
-
-def _rectified(xp: Any, slope: float, a: Array) -> Array:
-    return xp.where(a < 0, a * slope if slope else 0, a)
-
-
-# The lines of formulas.h that a trace may have, for where they have no kernel.
-_FORMULAS: dict[str, Callable[..., Array]] = {
-    "absolute": lambda xp, p, a: abs(a),
-    "add": lambda xp, p, a, b: a + b,
-    "add_rectified": lambda xp, p, a, b: _rectified(xp, p, a + b),
-    "add_scalar": lambda xp, p, a: a + p,
-    "at_least": lambda xp, p, a: xp.maximum(a, p),
-    "at_most": lambda xp, p, a: xp.minimum(a, p),
-    "constant": lambda xp, p, a: p,
-    "copy": lambda xp, p, a: a,
-    "divide": lambda xp, p, a, b: a / b,
-    "elu": lambda xp, p, a: xp.where(a > 0, a, p * xp.expm1(xp.minimum(a, 0))),
-    "exponential": lambda xp, p, a: xp.exp(a),
-    "hyperbolic_tangent": lambda xp, p, a: xp.tanh(a),
-    "inverse_deviation": lambda xp, p, a: (a + p) ** -0.5,
-    "leaky_relu": lambda xp, p, a: xp.where(a < 0, a * p, a),
-    "multiply": lambda xp, p, a, b: a * b,
-    "multiply_add": lambda xp, p, a, b, c: a * b + c,
-    "multiply_add_rectified": lambda xp, p, a, b, c: _rectified(xp, p, a * b + c),
-    "multiply_scalar": lambda xp, p, a: a * p,
-    "negate": lambda xp, p, a: -a,
-    "prelu_gradient": lambda xp, p, a, b, c: xp.where(b >= 0, a, a * c),
-    "relu": lambda xp, p, a: xp.maximum(a, 0),
-    "sigmoid": lambda xp, p, a: xp.tanh(a / 2) / 2 + 0.5,
-    "square_root": lambda xp, p, a: xp.sqrt(a),
-    "subtract": lambda xp, p, a, b: a - b,
-    "subtract_from_scalar": lambda xp, p, a: p - a,
-}
+from chainer_deconv.operators.pointwise.arrays import compute
 
 
 def broadcast(inputs: Sequence[Shaped]) -> Shape:
@@ -105,9 +72,7 @@ class Pointwise(Operation):
         return [y if out is None else put(out, y)]
 
     def _compute(self, xp: Any, *arrays: Array) -> list[Array]:
-        widened = [each.astype("f") if each.dtype == np.float16 else each for each in arrays]
-        with np.errstate(all="ignore"):
-            return [_FORMULAS[self.formula](xp, self.number, *widened)]
+        return [compute(xp, self.formula, self.number, *arrays)]
 
 
 @dataclasses.dataclass(frozen=True)

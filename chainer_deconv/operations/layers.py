@@ -1,6 +1,7 @@
 """Operations that slide a window: convolutions, poolings, their transposes, and resizing."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -21,6 +22,7 @@ from chainer_deconv.operations.base import (
     has_kernels,
     same,
 )
+from chainer_deconv.operations.elements import Pointwise
 from chainer_deconv.operators import convolution, resampling
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass, simplified
 from chainer_deconv.operators.resampling import portable, taps
@@ -100,11 +102,11 @@ class Sliding(Operation):
 
 @dataclasses.dataclass(frozen=True)
 class Convolution(Sliding):
-    """Of x, W and perhaps b. Negative results are then multiplied by the slope."""
+    """Of x, W and perhaps b. Its epilogue may take a fourth array, but then it has no windows."""
 
     groups: int = 1
-    slope: float = 1.0
-    store: Any = dataclasses.field(default=None, compare=False, repr=False)  # of a constant W
+    epilogue: Pointwise | None = None
+    store: convolution.Store | None = dataclasses.field(default=None, compare=False, repr=False)
 
     takes_out: ClassVar = True
 
@@ -134,8 +136,15 @@ class Convolution(Sliding):
         return Pass.DECONVOLUTION if self.is_upward else Pass.CONVOLUTION, geometry
 
     def run(self, *arrays: Array, out: Array = None, **_: Any) -> Sequence[Array]:
-        x, W, b = *arrays[:2], arrays[2] if arrays[2:] else None
-        return [convolution.run(*self.task(x, W), x.dtype, x, W, b, self.slope, out, self.store)]
+        (x, W), (b, other), last = arrays[:2], (*arrays[2:], None, None)[:2], self.epilogue
+        run = functools.partial(
+            convolution.run, *self.task(x, W), x.dtype, x, W, b, out=out, store=self.store
+        )
+        if last is None:
+            return [run()]
+        if other is None or other.flags.c_contiguous:
+            return [run(convolution.Epilogue(last.formula, last.number, other))]
+        return last.run(y := run(), other, out=y)
 
 
 @dataclasses.dataclass(frozen=True)

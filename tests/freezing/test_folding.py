@@ -93,10 +93,32 @@ def test_a_scale_that_would_overflow_the_weights_stays(dtype, large):
         (lambda x: F.leaky_relu(x + x * x), 2),
         (lambda x: F.leaky_relu(F.leaky_relu(UP(x))), 2),
         (lambda x: F.relu(y := DOWN(x)) + y, 3),
+        (lambda x: F.tanh(UP(x)), 1),
+        (lambda x: F.elu(DOWN(x), 0.5) * 2, 2),
     ],
 )
 def test_activations(model, count):
     assert len(titles(model, passes.fuse_activations)) == count
+
+
+@pytest.mark.parametrize(
+    ("model", "count"),
+    [
+        (lambda x: F.relu(x + DOWN(x)), 1),
+        (lambda x: DOWN(x) * F.sigmoid(DOWN(x)), 2),
+        (lambda x: F.convolution_1d(x, DOWN.W, pad=1) - x, 1),
+        (lambda x: DOWN(x) + x[..., ::-1], 2),
+        (lambda x: x - DOWN(x), 2),
+        (lambda x: (y := DOWN(x)) + y, 2),
+        (lambda x: F.relu(DOWN(x)) + x, 2),
+        (lambda x: DOWN(x) + x[:1], 3),
+    ],
+)
+def test_residuals(model, count):
+    def change(trace):
+        return passes.fuse_residuals(passes.fuse_activations(trace), CPU)
+
+    assert len(titles(model, change)) == count
 
 
 @pytest.mark.parametrize("factor", [1, 2, 3])

@@ -1,5 +1,6 @@
 """A frozen model gives what the model gives in test mode."""
 
+import functools
 import multiprocessing
 import os
 import pickle
@@ -37,6 +38,36 @@ def expected(model, *arguments, **named):
 def test_random_models(backend, seed):
     outcome = random_models.check_frozen(seed, backend.chainer_device)
     assert outcome in ("right", "refused")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cupy"], indirect=True)
+def test_the_inner_kernels_become_one_graph(backend, monkeypatch):
+    made, graph_of = [], backend.device.graph_of
+    monkeypatch.setattr(backend.device, "graph_of", lambda work: made.append(1) or graph_of(work))
+    layers = [L.Convolution1D(2, 2, 3, pad=1) for _ in range(7)]
+    model = lambda x: functools.reduce(lambda h, layer: F.tanh(layer(h) + h), layers, x)  # noqa: E731
+    inputs = [sample(1, 2, 9) + shift for shift in range(7)]
+    wanted, net = [expected(model, x) for x in inputs], frozen(model)
+    chainer.ChainList(*layers).to_device(0)
+    for y, want in zip([*map(net, backend.send(*inputs))], wanted, strict=True):
+        assert_close(y, want)
+    assert 1 <= len(made) <= 2
+
+
+@pytest.mark.gpu
+@pytest.mark.hardware
+@pytest.mark.parametrize("backend", ["cupy"], indirect=True)
+def test_threads_with_their_own_streams_share_the_arranged_weights(backend):
+    model = chainer.Sequential(*[L.Convolution2D(32, 32, 3, pad=1) for _ in range(7)])
+    inputs = [sample(1, 32, 8 + i % 2, 8) + i for i in range(60)]
+    wanted, net = [expected(model, x) for x in inputs], frozen(model.to_device(0))
+    streams = lambda: backend.xp.cuda.Stream(non_blocking=True).use()  # noqa: E731
+    with ThreadPoolExecutor(3, initializer=streams) as pool:
+        found = [*pool.map(lambda x: net(backend.xp.asarray(x)).get(), inputs)]
+    for y, want in zip(found, wanted, strict=True):
+        assert_close(y, want)
+    assert all(s.operation.store.kept for p in net._programs._made.values() for s in p.trace.steps)
 
 
 def test_arguments_and_results_keep_their_structure():

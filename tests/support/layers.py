@@ -52,7 +52,14 @@ TABLE = {
     "10-D": Layer((2, 1) * 5, (1, 2, 2, 1, 1) * 2, (2, 1, 1, 1, 1) * 2, batch=1, c_in=2),
 }
 
-SLOPES = [1, 0.1, 0, -1.5]  # of the epilogue
+# A formula, its number, its reference, and whether it takes another array.
+EPILOGUES = [
+    ("copy", 0.0, lambda a: a, False),
+    ("leaky_relu", 0.1, lambda a: reference.rectified(a, 0.1), False),
+    ("add_rectified", 0.0, lambda a, b: reference.rectified(a + b, 0), True),
+    ("leaky_relu", -1.5, lambda a: reference.rectified(a, -1.5), False),
+    ("multiply", 0.0, lambda a, b: a * b, True),
+]
 
 # Few pixels and long sums, which GPU kernels split among their blocks.
 DEEP = {
@@ -111,7 +118,14 @@ def check_layer(backend, layer, dtype="float32"):
         reference.assert_close(result, expected)
 
 
-def check_candidates(backend, layer, dtype, candidates_for, slope=1):
+def with_epilogue(seed, sums, dtype):
+    """The formula, its number, its other arrays, and its results."""
+    formula, number, function, has_other = EPILOGUES[seed % len(EPILOGUES)]
+    others = [np.random.default_rng(seed).uniform(-1, 1, sums.shape).astype(dtype)] * has_other
+    return formula, number, others, function(sums, *others)
+
+
+def check_candidates(backend, layer, dtype, candidates_for, epilogue=0):
     """Run all that build, into poisoned outputs. Returns how many ran for each pass."""
     x, W, b, y = layer.arrays(dtype)
     options = parse_options(len(layer.size), **layer.options)
@@ -123,17 +137,16 @@ def check_candidates(backend, layer, dtype, candidates_for, slope=1):
         (Pass.CONVOLUTION, (y, W, x_bias), reference.convolution(layer, y, W, x_bias)),
         (Pass.FILTER_GRADIENT, (x, y, None), reference.filter_gradient(layer, x, y)),
     ):
-        dtypes = (np.dtype(dtype),) * (3 if operands[2] is None else 4)
         counts.append(0)
-        own_slope = 1 if operands[2] is None else slope
-        expected = reference.rectified(expected, own_slope)
-        task = Problem(which, geometry, dtypes, backend.device, own_slope != 1)
+        own = 0 if operands[2] is None else epilogue
+        formula, number, others, expected = with_epilogue(own, expected, dtype)
+        operands = [each for each in (*operands, *others) if each is not None]
+        dtypes = (np.dtype(dtype),) * (len(operands) + 1)
+        task = Problem(which, geometry, dtypes, backend.device, formula)
         for name, routine in routines(candidates_for, task):
             print(which.title, name)  # shown on failure
             out = backend.xp.full(expected.shape, np.nan, dtype)
-            routine(
-                [each for each in backend.send(*operands) if each is not None], [out], [own_slope]
-            )
+            routine(backend.send(*operands), [out], [number])
             reference.assert_close(out, expected)
             counts[-1] += 1
     return counts

@@ -111,3 +111,24 @@ def check_windows(backend, layer, dtype, candidates_for, data=DATA):
                 assert (error <= limit).all(), f"{case}: {(~(error <= limit)).sum()} are wrong"
                 worst[case] = (error / (limit + 1e-300)).max(initial=0)
     return worst
+
+
+def check_gradient_windows(backend, layer, dtype, candidates_for):
+    """A fine pixel that is not finite reaches only the taps that meet it. Counts the candidates."""
+    x, W, _, y = layer.arrays(dtype)
+    geometry = deconvolution_geometry(
+        x.shape, W.shape, None, parse_options(x.ndim - 2, **layer.options)
+    )
+    problem = Problem(Pass.FILTER_GRADIENT, geometry, (x.dtype,) * 3, backend.device)
+    y[(0, 0, *[-1] * (y.ndim - 2))], y[(-1, -1, *[-2] * (y.ndim - 2))] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        expected, built = (
+            reference.filter_gradient(layer, x, y),
+            [*routines(candidates_for, problem)],
+        )
+        for name, routine in built:
+            routine(backend.send(x, y), [out := backend.xp.full(W.shape, 7, dtype)], [0.0])
+            out = out.get() if hasattr(out, "get") else out
+            np.testing.assert_array_equal(np.isfinite(out), np.isfinite(expected), name)
+            reference.assert_close(*[np.nan_to_num(a, posinf=0, neginf=0) for a in (out, expected)])
+    return len(built)

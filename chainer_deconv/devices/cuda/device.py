@@ -163,6 +163,18 @@ class Gpu(Device):
 
         return run
 
+    def graph_of(self, launch: Callable[[], object]) -> Any:
+        """The kernels that a function launches, which do not run yet. It must allocate nothing."""
+        earlier, stream = self.current_stream(), self.xp.cuda.Stream(non_blocking=True)
+        stream.begin_capture()
+        try:
+            stream.use()
+            launch()
+        finally:
+            earlier.use()
+            graph = stream.end_capture()
+        return graph
+
     def seconds(self, call: Callable[[], object]) -> float:
         """The GPU's time for the work that a call launches."""
         start, stop = self.xp.cuda.Event(), self.xp.cuda.Event()

@@ -48,11 +48,12 @@ class Plan {
     Frame frame{{}, std::move(numbers)};
     Object arrays, arena = Py_None;
     const bool has_memory = survives([&] {
+      if (!arena_.is_none())
+        arena = arena_();  // first, so that a result does not take its old place
       arrays = Tuple(inputs_ + made_.size(), [&](Py_ssize_t i) -> Object {
         const Object each = i < inputs_ ? inputs.begin()[i] : made_.begin()[i - inputs_];
         return i < inputs_ ? each : PyLong_Check(each) ? Object(Py_None) : each();
       });
-      if (!arena_.is_none()) arena = arena_();
     });
     if (!has_memory) return {};
     locate(arrays, arena, frame);

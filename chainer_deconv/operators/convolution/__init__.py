@@ -1,16 +1,19 @@
 """Deconvolution, convolution and filter gradient: the three passes over one geometry."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from chainer_deconv.core.dtypes import Array, Dtype
-from chainer_deconv.devices import CPU, device_of, drafts
+from chainer_deconv.devices import CPU, Device, device_of, drafts
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
-from chainer_deconv.operators.convolution.problem import Problem
+from chainer_deconv.operators.convolution.problem import Epilogue, Problem, Store
 
-__all__ = ["OPERATOR", "Problem", "run"]
+__all__ = ["OPERATOR", "Epilogue", "Problem", "Store", "problem_of", "run"]
+
+NO_EPILOGUE = Epilogue()
 
 OPERATOR = Operator(
     __name__,
@@ -35,30 +38,39 @@ def run(
     first: Array,
     second: Array,
     b: Array = None,
-    slope: float = 1.0,
+    epilogue: Epilogue = NO_EPILOGUE,
     out: Array = None,
-    store: Any = None,
+    store: Store | None = None,
 ) -> Array:
-    """The result of a pass, as a packed array of `dtype`: a new one, or `out`.
-
-    A `store` is a dict that comes with this W every time, and promises that it never changes.
-    """
+    """The result of a pass, as a packed array of `dtype`: a new one, or `out`."""
     if not (first.size and second.size):
         with (device := device_of(first)).current():
             out = device.empty(geometry.shape(which.result), dtype, first) if out is None else out
             if out.size:
-                drafts.call(_bias_alone, out, b, slope)
+                drafts.call(_bias_alone, out, b, *epilogue)
         return out
-    inputs = (first, second) if b is None else (first, second, b)
-    dtypes = first.dtype, second.dtype, dtype, *[b.dtype for b in inputs[2:]]
-    scalars = (slope, store) if store is not None and device_of(first).is_host else (slope,)
-    problem = Problem(which, geometry, dtypes, device_of(first), slope != 1, len(scalars) > 1)
+    inputs = tuple([each for each in (first, second, b, epilogue.other) if each is not None])
+    problem = problem_of(which, geometry, dtype, inputs, device_of(first), epilogue.formula, store)
+    scalars = (epilogue.number,) if store is None else (epilogue.number, store)
     return dispatch.run(OPERATOR, problem, inputs, scalars, None if out is None else (out,))[0]
 
 
-def _bias_alone(out: Array, b: Array, slope: float) -> None:
+def problem_of(
+    which: Pass,
+    geometry: Geometry,
+    dtype: Dtype,
+    inputs: Sequence[Any],
+    device: Device,
+    formula: str,
+    store: Store | None,
+) -> Problem:
+    dtypes = inputs[0].dtype, inputs[1].dtype, dtype, *[each.dtype for each in inputs[2:]]
+    return Problem(which, geometry, dtypes, device, formula, store is not None)
+
+
+def _bias_alone(out: Array, b: Array, formula: str, number: float, other: Array) -> None:
     """The result when there is nothing to sum."""
     device, values = device_of(out), CPU.empty(out.shape, out.dtype)
     values[...] = 0 if b is None else device.to_host(b).reshape(-1, *[1] * (out.ndim - 2))
-    columns.activate(CPU, values, slope)
+    columns.finish(CPU, formula, number, values, *[] if other is None else [device.to_host(other)])
     device.assign(out, values)

@@ -16,6 +16,7 @@ from chainer_deconv.operators.convolution.geometry import Axis
 from chainer_deconv.operators.convolution.problem import Problem
 from chainer_deconv.operators.convolution.unfolding import col2im_nd, im2col_nd
 from chainer_deconv.operators.convolution.windows import around_coarse, around_fine
+from chainer_deconv.operators.pointwise.arrays import compute
 
 _ALL = slice(None)
 _Index = tuple[slice, ...]
@@ -32,21 +33,20 @@ def candidate(problem: Problem, block_bytes: int | None = None) -> Candidate:
         method = _Columns(
             problem.resized(inputs, outputs), block_bytes or problem.device.block_bytes
         )
-        compute = (method.convolve, method.deconvolve, method.filter_gradient)[problem.which]
+        sum_up = (method.convolve, method.deconvolve, method.filter_gradient)[problem.which]
         first, second, bias = (*inputs, None)[:3]
-        compute(first, second, bias, outputs[0])
-        activate(problem.device, outputs[0], scalars[0])
+        sum_up(first, second, bias, outputs[0])
+        finish(problem.device, problem.formula, scalars[0], outputs[0], *inputs[3:])
 
     return Candidate("columns", lambda: run)
 
 
-def activate(device: Device, array: Array, slope: float) -> None:
-    """The epilogue of pointwise/leaky_relu.h, in place, where there is no compiler to take it."""
-    flat, step = array.reshape(-1), device.cache_bytes // 32
-    pick = device.xp.minimum if slope > 1 else device.xp.maximum
-    for start in range(0, len(flat) * (slope != 1), step):
-        chunk = flat[start : start + step]
-        pick(chunk, chunk * slope if slope else 0, out=chunk)
+def finish(device: Device, formula: str, number: float, *arrays: Array) -> None:
+    """An epilogue, in the place of the first array."""
+    flats, step = [each.reshape(-1) for each in arrays], device.cache_bytes // 32
+    for start in range(0, len(flats[0]) * (formula != "copy"), step):
+        chunks = [each[start : start + step] for each in flats]
+        chunks[0][...] = compute(device.xp, formula, number, *chunks)
 
 
 class _Columns:

@@ -1,24 +1,23 @@
 """One pass, as the engine sees it.
 
-Its inputs are the two operands and perhaps a bias. Its one scalar is the *slope*: the epilogue
-multiplies negative results by it, after the bias. With a constant W, a dict follows it, in which
-kernels keep what they derive from W.
+Its inputs are the two operands, perhaps a bias, and perhaps the epilogue's other array. Its scalars
+are the epilogue's number and, if W is constant, its store.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainer_deconv.core.dtypes import Dtype, sum_dtype
+from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
 from chainer_deconv.core.integers import power_of_two
 from chainer_deconv.devices import Device
 from chainer_deconv.engine.operator import Arrays, Scalars, Specs
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
 
-SIZE_BITS = (
-    3  # that a typical size keeps: there are four such sizes from one power of two to the next
-)
+# A typical size keeps so many. There are four such sizes from one power of two to the next.
+SIZE_BITS = 3
 
 
 def _step(size: int) -> int:
@@ -30,12 +29,44 @@ def _widest(dtypes: tuple[Dtype, ...]) -> Dtype:
     return np.result_type(*dtypes).newbyteorder("=")
 
 
+class Epilogue(NamedTuple):
+    """A line of formulas.h, which kernels apply as they store. Its ``a`` is the sum with the
+    bias."""
+
+    formula: str = "copy"
+    number: float = 0.0
+    other: Array = None  # its ``b``, packed like the result. It needs a bias beside it.
+
+    @staticmethod
+    def of_slope(slope: float) -> "Epilogue":
+        return Epilogue() if slope == 1 else Epilogue("leaky_relu", slope)
+
+
+class Store:
+    """It comes with one W that never changes. Kernels keep in it what they derive from that."""
+
+    MOST_LAYOUTS = 3  # A plan holds on to its own, so only the recent ones are needed here.
+
+    def __init__(self) -> None:
+        self.kept: dict[Hashable, Array] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, ()
+
+    def get(self, layout: Hashable, make: Callable[[], Array]) -> Array:
+        if (found := self.kept.get(layout)) is None:
+            found = self.kept.setdefault(layout, make())
+            for old in [*self.kept][: -self.MOST_LAYOUTS]:
+                self.kept.pop(old, None)
+        return found
+
+
 class Problem(NamedTuple):
     which: Pass
     geometry: Geometry
-    dtypes: tuple[Dtype, ...]  # of the operands, the result and, if there is one, the bias
+    dtypes: tuple[Dtype, ...]  # of the operands, the result, and the other inputs
     device: Device
-    is_rectified: bool = False  # whether the slope is other than 1
+    formula: str = "copy"  # of the epilogue
     is_constant: bool = False
 
     @property
@@ -53,7 +84,8 @@ class Problem(NamedTuple):
 
     @property
     def inputs(self) -> Specs:
-        shapes = [*map(self.geometry.shape, self.which.operands), self.outputs[0][0][1:2]]
+        result = self.outputs[0][0]
+        shapes = [*map(self.geometry.shape, self.which.operands), result[1:2], result]
         return list(zip(shapes, self.dtypes[:2] + self.dtypes[3:], strict=False))
 
     @property
@@ -62,7 +94,7 @@ class Problem(NamedTuple):
 
     @property
     def trial_scalars(self) -> Scalars:
-        return (0.5 if self.is_rectified else 1.0,)
+        return (0.5,)
 
     def typical(self) -> "Problem":
         """With batch and sizes rounded up a little. The host ranks its candidates only for this."""

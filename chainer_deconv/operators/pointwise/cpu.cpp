@@ -1,20 +1,29 @@
 // Apply a formula to arrays of any float types and strides, which are broadcast to the result.
 
+#include "cpu.hpp"
+
 #include "devices/cpu/src/binding.hpp"
 #include "devices/cpu/src/team.hpp"
-#include "leaky_relu.h"
 
 #define SIMD_SOURCE "operators/pointwise/loop.inc"
 #include "devices/cpu/src/each_level.hpp"
+
+template <class T>
+Formula<T> formula_at(Level level, Index number) {
+  require(number >= 0 && size_t(number) < std::size(baseline::on_runs<T>), "no such formula");
+  return AT_LEVEL(level, on_runs<T>)[number];
+}
+
+template Formula<float> formula_at(Level, Index);
+template Formula<double> formula_at(Level, Index);
 
 namespace {
 
 template <class T>
 void apply(const Call& call, Index formula, const std::vector<const View*>& views, T p) {
-  require(formula >= 0 && size_t(formula) < std::size(baseline::loops<T>), "no such formula");
-  const auto apply_to_run = AT_LEVEL(call.level, apply_to_run<T>);
-  Traversal(views).each_run(
-      call.threads, [&](const auto& runs, Index count) { apply_to_run(formula, runs, count, p); });
+  const Formula<T> on_run = formula_at<T>(call.level, formula);
+  Traversal(views).each_run(call.threads,
+                            [&](const auto& runs, Index count) { on_run(runs, count, p); });
 }
 
 void pointwise(const Call& call, Index formula, const Reals& a, const std::optional<Reals>& b,

@@ -1,12 +1,15 @@
-// FORMULA(name, result), for C++ vectors and CUDA alike. `a`, `b` and `c` are elements of the
+// FORMULA(name, result), for C++, CUDA and OpenCL alike. `a`, `b` and `c` are elements of the
 // inputs, and `p` is a scalar. Each side of a condition needs an element or `zero`.
 // A gradient takes that of the result as `a`.
 // clang-format off
 
+// A slope of 0 must turn minus infinity into 0.
+#define LEAKY_RELU(x) ((x) < zero ? (p == 0 ? zero : (x) * p) : (x))
+
 FORMULA(absolute, a < 0 ? -a : a)
 FORMULA(absolute_gradient, b > 0 ? a * p : b < 0 ? -a * p : a * b)
 FORMULA(add, a + b)
-FORMULA(add_rectified, LEAKY_RELU((a + b), p, zero))
+FORMULA(add_rectified, LEAKY_RELU(a + b))
 FORMULA(add_scalar, a + p)
 FORMULA(at_least, a < p ? zero + p : a)
 FORMULA(at_most, a > p ? zero + p : a)
@@ -20,11 +23,11 @@ FORMULA(hyperbolic_tangent, tanh(a))
 FORMULA(hyperbolic_tangent_gradient, a * (1 - b * b))
 FORMULA(inverse_count, a > 1 ? 1 / a : zero + 1)
 FORMULA(inverse_deviation, sqrt(1 / (a + p)))
-FORMULA(leaky_relu, LEAKY_RELU(a, p, zero))
+FORMULA(leaky_relu, LEAKY_RELU(a))
 FORMULA(leaky_relu_gradient, b <= 0 ? a * p : a)
 FORMULA(multiply, a * b)
 FORMULA(multiply_add, a * b + c)
-FORMULA(multiply_add_rectified, LEAKY_RELU((a * b + c), p, zero))
+FORMULA(multiply_add_rectified, LEAKY_RELU(a * b + c))
 FORMULA(multiply_scalar, a * p)
 FORMULA(negate, -a)
 FORMULA(prelu_gradient, b >= 0 ? a : a * c)

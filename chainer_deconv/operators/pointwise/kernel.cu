@@ -1,9 +1,7 @@
 // Apply formula number CHOSEN to INPUTS arrays of any strides, which are broadcast to the result.
 
 #include "devices/cuda/packets.cuh"
-#include "leaky_relu.h"
-
-constexpr bool IS_GPU = true;
+#include "chosen.h"
 
 // The innermost axis comes first. Strides count elements: the result's, and then the inputs'.
 // If it is wide, packets fit along that axis, where each stride is 1 or, for an input, 0.
@@ -17,15 +15,6 @@ struct Arrays {
   const PacketOf<1, B_BYTES>* b;
   const PacketOf<1, C_BYTES>* c;
 };
-
-INLINE real formula(real a, real b, real c, real p) {
-  const real zero = 0;
-  int number = 0;
-#define FORMULA(name, result) \
-  if (number++ == CHOSEN) return result;
-#include "formulas.h"
-  return zero;
-}
 
 template <int N, int BYTES>
 INLINE PacketOf<N, BYTES> fetch(const PacketOf<1, BYTES>* array, int64 element, int64 stride) {

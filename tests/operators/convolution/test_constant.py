@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import reference
-from layers import SLOPES, TABLE, offered_by, problem, random_layer, routines
+from layers import EPILOGUES, TABLE, offered_by, problem, random_layer, routines, with_epilogue
 from reference import Layer
 from windows import DATA
 
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
+from chainer_deconv.operators.convolution import Store
 from chainer_deconv.operators.convolution.geometry import Pass
 
 pytestmark = pytest.mark.parametrize("backend", ["native"], indirect=True)
@@ -21,8 +22,8 @@ LAYERS = [
 ]
 
 
-def keeping(layer, which, dtype, level=None):
-    task = problem(layer, dtype, which)._replace(device=CPU, is_constant=True)
+def keeping(layer, which, dtype, level=None, formula="copy"):
+    task = problem(layer, dtype, which)._replace(device=CPU, formula=formula, is_constant=True)
 
     def own(task):
         offered = offered_by("native", simd_level=level)(task)
@@ -34,21 +35,23 @@ def keeping(layer, which, dtype, level=None):
 @pytest.mark.parametrize("level", native.levels())
 @pytest.mark.parametrize("number", range(len(LAYERS)))
 def test_against_the_reference(backend, monkeypatch, number, level):
-    layer, dtype, slope = LAYERS[number], "fde"[number % 3], SLOPES[number % 4]
+    layer, dtype = LAYERS[number], "fde"[number % 3]
     x, W, b, y = layer.arrays(dtype)
     monkeypatch.setattr(native, "threads_for", lambda cycles: 1 + number % 5)
     for which, source, function, bias in (
         (Pass.DECONVOLUTION, x, reference.deconvolution, b),
         (Pass.CONVOLUTION, y, reference.convolution, np.linspace(-1, 1, layer.c_in).astype(dtype)),
     ):
-        store = {}  # for all methods, as when sizes change
-        for name, routine in keeping(layer, which, dtype, level)[1]:
+        store = Store()  # for all methods, as when sizes change
+        for name, routine in keeping(layer, which, dtype, level, EPILOGUES[number % 5][0])[1]:
             for given in source, np.asfortranarray(-source)[..., ::-1]:
-                expected = reference.rectified(function(layer, given, W, bias), slope)
+                _, p, others, expected = with_epilogue(
+                    number, function(layer, given, W, bias), dtype
+                )
                 routine(
-                    [given, W, bias],
+                    [given, W, bias, *others],
                     [out := np.full(expected.shape, np.nan, dtype)],
-                    [slope, store],
+                    [p, store],
                 )
                 print(which.title, name)  # shown on failure
                 reference.assert_close(out, expected)
@@ -63,7 +66,7 @@ def test_bitwise_the_same_for_any_thread_count(backend, monkeypatch, layer, whic
     ]
     assert {name.split()[0] for name, _ in found} >= {"panels", "winograd"}
     for name, routine in found:
-        results, store = set(), {}
+        results, store = set(), Store()
         for threads in 1, 5, 16, 1:
             monkeypatch.setattr(native, "threads_for", lambda cycles, threads=threads: threads)
             routine(inputs, [out := np.empty(*task.outputs[0])], [1.0, store])
@@ -75,7 +78,7 @@ def test_only_the_first_call_packs_the_weights(backend):
     task, found = keeping(LAYERS[-1], Pass.CONVOLUTION, "f")
     for name, routine in found:
         x, W = (np.ones(*each) for each in task.inputs)
-        store, (first, second) = {}, np.empty((2, *task.outputs[0][0]), "f")
+        store, (first, second) = Store(), np.empty((2, *task.outputs[0][0]), "f")
         routine([x, W], [first], [1.0, store])
         routine([x, 2 * W], [second], [1.0, store])
         assert (first == second).all(), name

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from emulator import emulation
 from gpus import DEVICES
-from layers import DEEP, SLOPES, TABLE, check_candidates, problem, random_layer
+from layers import DEEP, TABLE, check_candidates, problem, random_layer
 from reference import Layer
-from windows import check_windows
+from windows import check_gradient_windows, check_windows
 
 from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
@@ -25,14 +25,15 @@ def emulate(program, problem):
     library = emulation.loaded(emulation.compiled(program.source.text(DIALECT)))
 
     def run(inputs, outputs, scalars):
-        workspace = np.full(program.workspace_bytes + 64, 255, "u1")  # NaNs
-        arrays = *[*inputs, None][:3], *outputs, workspace
+        sizes = program.arranged_bytes, program.workspace_bytes
+        memory = [np.full(size + 64, 255, "u1") for size in sizes]  # NaNs
+        arrays = *[*inputs, None, None][:4], *outputs, *memory
         arguments = [np.int64(0 if each is None else each.ctypes.data) for each in arrays]
         arguments.append(np.array(program.sizes, f"i{program.number_bytes}"))
         arguments.append(np.array(scalars[0], problem.sum_dtype))
         for launch in program.launches:
             emulation.launch(library, *launch, [each.tobytes() for each in arguments])
-        assert (workspace[-64:] == 255).all()
+        assert all((each[-64:] == 255).all() for each in memory)
 
     return run
 
@@ -55,9 +56,7 @@ def emulated(seed, multiprocessors):
 
 def check(layer, seed, multiprocessors=2):
     candidates = emulated(seed, multiprocessors)
-    return check_candidates(
-        HOST, layer, ["float32", "float16"][seed % 2], candidates, SLOPES[seed % 3]
-    )
+    return check_candidates(HOST, layer, ["float32", "float16"][seed % 2], candidates, seed)
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if name != "vast dilation"])
@@ -103,3 +102,9 @@ def test_windows(dtype, channels):
     layer = Layer((5, 6), 3, 2, 1, batch=1, c_in=channels, c_out=8)
     checked = check_windows(HOST, layer, dtype, emulated(0, 16), ["not finite", "one NaN"])
     assert any("product" in case for case in checked)
+
+
+@pytest.mark.parametrize(("batch", "channels"), [(1, 1), (1, 20), (40, 20)])
+def test_gradient_windows(batch, channels):
+    layer = Layer((5, 7), 3, 2, extra=1, batch=batch, c_in=channels, c_out=channels)
+    assert check_gradient_windows(HOST, layer, "float32", emulated(0, 16))

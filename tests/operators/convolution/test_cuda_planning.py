@@ -41,7 +41,7 @@ def test_launches_fit_the_device(device, which):
         assert len({program.name for program in found}) == len(found)
         for program in found:
             planned += 1
-            assert program.workspace_bytes <= 256 << 20
+            assert program.workspace_bytes + program.arranged_bytes <= 256 << 20
             assert max(program.sizes) < 2 ** (8 * program.number_bytes - 1)
             for launch in program.launches:
                 assert 0 < launch.blocks < 2**31 and launch.threads <= 1024
@@ -67,7 +67,7 @@ def test_few_pixels_with_long_sums_still_fill_the_device(which):
 def test_few_pixels_need_only_one_copy_of_a_float32_filter(which):
     def copies(batch):
         neck = Layer((2, 2), 4, 2, 1, batch=batch, c_in=1024, c_out=512)
-        return programs(neck, which=which)[0].workspace_bytes // (1024 * 512 * 16 * 4)
+        return programs(neck, which=which)[0].arranged_bytes // (1024 * 512 * 16 * 4)
 
     assert (copies(1), copies(4096)) == (1, 2)
 

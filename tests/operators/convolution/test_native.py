@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import reference
 from layers import (
-    SLOPES,
     TABLE,
     check_candidates,
     forward_backward,
@@ -80,9 +79,7 @@ def test_random_layers_in_small_boxes(backend, monkeypatch, level, seed):
         monkeypatch.setattr(gemm, name, 4 + seed * 7 % most)
     monkeypatch.setattr(native, "threads_for", lambda cycles: 1 + seed % 4)
     dtype = ["float32", "float64", "float16"][seed % 3]
-    assert all(
-        check_candidates(backend, random_layer(seed), dtype, on_level(level), SLOPES[seed % 4])
-    )
+    assert all(check_candidates(backend, random_layer(seed), dtype, on_level(level), seed))
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -93,7 +90,7 @@ def test_random_depthwise_layers(backend, level, seed):
     def own(problem):
         return [each for each in on_level(level)(problem) if each.name.startswith("depthwise")]
 
-    counts = check_candidates(backend, layer, dtype, own, SLOPES[seed // 4 % 4])
+    counts = check_candidates(backend, layer, dtype, own, seed // 4)
     assert all(counts) or len(layer.size) > 2  # Those may have too many taps, or too large a map.
 
 
@@ -111,7 +108,7 @@ def test_classes_of_shape(backend, name):
     def on_all_levels(problem):
         return [candidate for level in native.levels() for candidate in on_level(level)(problem)]
 
-    assert all(check_candidates(backend, CLASSES[name], "float32", on_all_levels, 0.1))
+    assert all(check_candidates(backend, CLASSES[name], "float32", on_all_levels, 2))
 
 
 @pytest.mark.parametrize(
@@ -233,7 +230,9 @@ def good_call():
         "fine": np.empty((1, 1, 6), "f"),
         "W": np.ones((2, 1, 2), "f"),
         "bias": None,
-        "slope": 1.0,
+        "formula": None,
+        "number": 0.0,
+        "other": None,
         "kept": (),
     }
 
@@ -285,6 +284,9 @@ def tiles(*sizes, numbers=7):
         {"W": np.ones((2, 2, 2), "f")},
         {"bias": np.ones(2, "f")},
         {"bias": np.ones(1, "e")},
+        {"formula": 999},
+        {"formula": 2, "other": np.ones(5, "f")},
+        {"formula": 2, "other": np.ones(6, "d")},
         {"more": 1},
     ],
 )

@@ -5,7 +5,7 @@ import concurrent.futures
 import numpy as np
 import pytest
 import reference
-from layers import SLOPES, TABLE, check_candidates, offered_by
+from layers import TABLE, check_candidates, offered_by
 from reference import Layer, assert_close
 
 import chainer_deconv
@@ -182,4 +182,4 @@ def test_tiles_for_other_devices(backend, device, monkeypatch, limits, layer):
 
     monkeypatch.setattr(opencl, "kernel", checked)
 
-    assert all(check_candidates(backend, layer, "float32", offered_by("opencl"), SLOPES[1]))
+    assert all(check_candidates(backend, layer, "float32", offered_by("opencl"), 2))

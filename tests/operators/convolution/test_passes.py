@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from layers import DEEP, SLOPES, TABLE, check_candidates, check_layer, offered_by, random_layer
+from layers import DEEP, TABLE, check_candidates, check_layer, offered_by, random_layer
 
 from chainer_deconv import ops
 from chainer_deconv.operators.convolution import columns
@@ -34,9 +34,7 @@ def test_every_candidate(backend, name, dtype):
 @pytest.mark.one_in(5)
 def test_every_candidate_on_random_layers(backend, seed):
     layer = random_layer(seed)
-    counts = check_candidates(
-        backend, layer, DTYPES[seed % 3], offered_by(backend.name), SLOPES[seed % 4]
-    )
+    counts = check_candidates(backend, layer, DTYPES[seed % 3], offered_by(backend.name), seed)
     assert all(counts) or (backend.name == "cudnn" and len(layer.size) > 3)
 
 
@@ -44,7 +42,7 @@ def test_every_candidate_on_random_layers(backend, seed):
 @pytest.mark.parametrize("name", DEEP)
 @pytest.mark.one_in(2)
 def test_every_candidate_on_long_sums(backend, name, dtype):
-    assert all(check_candidates(backend, DEEP[name], dtype, offered_by(backend.name), slope=0.1))
+    assert all(check_candidates(backend, DEEP[name], dtype, offered_by(backend.name), epilogue=2))
 
 
 @pytest.mark.parametrize("function", [ops.deconvolution, ops.convolution])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from layers import offered_by, random_layer
 from reference import Layer
-from windows import check_windows
+from windows import check_gradient_windows, check_windows
 
 from chainer_deconv import ops
 
@@ -37,6 +37,13 @@ def test_random_layers(backend, seed):
     layer = random_layer(seed)
     checked = check_windows(backend, layer, "float32", offered_by(backend.name))
     assert checked or (backend.name == "cudnn" and len(layer.size) > 3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.one_in(8)
+def test_filter_gradients(backend, name, dtype):
+    assert check_gradient_windows(backend, LAYERS[name], dtype, offered_by(backend.name))
 
 
 def test_a_mask_keeps_its_zeros(backend):

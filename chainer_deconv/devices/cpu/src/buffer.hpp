@@ -6,7 +6,8 @@
 #include "index.hpp"
 
 // While this lives, the buffers that its thread makes take their memory from one kept region, one
-// after another. Nothing returns to the region before the call ends.
+// after another. Nothing returns to the region before the call ends. Each member of a team first
+// fills a block of its own, which its core's cache still holds from the call before.
 class Arena {
  public:
   Arena();
@@ -20,7 +21,7 @@ class Arena {
 
  private:
   Arena* const outer_;
-  char* region_ = nullptr;
+  struct Region* region_ = nullptr;
   std::atomic<Index> used_{0};
 };
 

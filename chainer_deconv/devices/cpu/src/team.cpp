@@ -26,14 +26,20 @@ struct Abandoned : std::exception {};  // by one member, since another has faile
 
 thread_local Polling* polling = nullptr;
 thread_local Pool* joined = nullptr;  // by this thread, as a helper or as the caller
+thread_local int own_member = 0;
 
-// Now and then it offers the core to other threads. Doing so without a pause would slow the core's
-// other hardware thread, which may be running Python.
-void relax(int spins) {
-  if (spins > 200) std::this_thread::yield();
+// A short wait. After it, the core is offered to other threads. Doing so without a pause would slow
+// the core's other hardware thread, which may be running Python.
+template <class Condition>
+bool comes_soon(Condition is_met) {
+  for (int spins = 0; spins < 256; ++spins) {
+    if (is_met()) return true;
 #ifdef __x86_64__
-  for (int i = 0; i < (spins > 200 ? 64 : 1); ++i) __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
+  }
+  std::this_thread::yield();
+  return is_met();
 }
 
 // Each thread has its own way to round, and to treat subnormal numbers.
@@ -95,30 +101,38 @@ class Pool {
       shares_[member].next.store(items * member / size_, std::memory_order_relaxed);
       shares_[member].stop = items * (member + 1) / size_;
     }
-    open_ = true;
+    open_to_ = int(size_);
     ++round_;
-    if (asleep_ & (~std::uint64_t(0) >> (64 - size_))) {
+    if (has_sleepers()) {
       {
         std::lock_guard<std::mutex> lock(state_);
       }
-      wake_.notify_all();
+      wake_.notify_one();  // Each takes microseconds to wake, so that one wakes the others.
     }
     work(0);
-    open_ = false;  // A helper that is late to wake finds the round closed, so nobody waits for it.
-    for (int spins = 0; busy_ > 0; spins += spins < 1000) {
-      relax(spins);
-      if (spins == 1000) guarded(Team::check_interruption);
-    }
-    if (has_failed.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
+    open_to_ = 0;  // A helper that is late to wake finds the round closed, so nobody waits for it.
+    for (int member = 1; member < size_; ++member)
+      while (!comes_soon([&] { return !helping_[member].is_busy; }))
+        guarded(Team::check_interruption);
+    if (!has_failed) return;
+    has_failed = false;
+    std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
-  std::atomic<bool> has_failed{false};
+  alignas(128) std::atomic<bool> has_failed{false};
 
  private:
-  struct alignas(64) Share {
+  // Caches fetch lines in pairs.
+  struct alignas(128) Share {
     std::atomic<Index> next;
     Index stop;
   };
+
+  struct alignas(128) Helping {
+    std::atomic<bool> is_busy{false};
+  };
+
+  bool has_sleepers() const { return asleep_ & (~std::uint64_t(0) >> (64 - last_size_)); }
 
   void start_helper() {
     helpers_.emplace_back(&Pool::help, this, int(helpers_.size()) + 1);
@@ -128,23 +142,23 @@ class Pool {
   }
 
   void help(int member) {
-    joined = this;
+    joined = this, own_member = member;
     Clock::time_point bedtime = Clock::now();
     for (Index seen = 0;;) {
-      for (int spins = 0; round_ == seen; spins += spins < 1000) {
-        if (member < size_ || Clock::now() < bedtime) {
-          relax(spins);
-          continue;
-        }
+      const auto has_begun = [&] { return round_ != seen; };
+      while (!comes_soon(has_begun)) {
+        if (member < size_ || Clock::now() < bedtime) continue;
         std::unique_lock<std::mutex> lock(state_);
         asleep_ |= std::uint64_t(1) << member;
-        wake_.wait(lock, [&] { return round_ != seen; });
+        wake_.wait(lock, has_begun);
         asleep_ &= ~(std::uint64_t(1) << member);
+        lock.unlock();
+        if (has_sleepers()) wake_.notify_all();
       }
       seen = round_;
-      ++busy_;
-      if (open_ && member < size_) set_float_mode(mode_), work(member);
-      --busy_;
+      helping_[member].is_busy = true;
+      if (member < open_to_) set_float_mode(mode_), work(member);
+      helping_[member].is_busy.store(false, std::memory_order_release);
       if (member < last_size_) bedtime = Clock::now() + stay_awake;
     }
   }
@@ -188,19 +202,20 @@ class Pool {
 #ifdef __linux__
   cpu_set_t affinity_{};
 #endif
-  std::timed_mutex lent_;
+  alignas(128) std::timed_mutex lent_;
   std::mutex state_;
   std::condition_variable wake_;
   std::vector<std::thread> helpers_;
-  const std::function<void(Index, int)>* task_ = nullptr;
-  std::uint64_t mode_ = 0;  // the caller's
   std::exception_ptr error_;
   Share shares_[Team::most_threads];
-  alignas(64) std::atomic<Index> round_{0};
+  Helping helping_[Team::most_threads];
+  // All that a helper needs to start comes in one cache line.
+  alignas(128) std::atomic<Index> round_{0};
   std::atomic<int> size_{0}, last_size_{0};
-  std::atomic<bool> open_{false};
+  std::atomic<int> open_to_{0};  // members
+  const std::function<void(Index, int)>* task_ = nullptr;
+  std::uint64_t mode_ = 0;                // the caller's
   std::atomic<std::uint64_t> asleep_{0};  // a bit for each member
-  alignas(64) std::atomic<int> busy_{0};
 };
 
 // A signal's handler may make a call of its own while the pool is lent to its thread.
@@ -219,6 +234,8 @@ void Team::run(Index items, const std::function<void(Index, int)>& task) {
   if (size_ > 1 && items > 1) return pool_->run(items, task);
   for (Index item = 0; item < items; ++item) check_interruption(), task(item, 0);
 }
+
+int Team::member() { return own_member; }
 
 int Team::allowed_cores() {
 #ifdef __linux__

@@ -22,6 +22,9 @@ class Team {
   // A member starts on its own share of consecutive items, and then helps the others.
   void run(Index items, const std::function<void(Index, int)>& task);
 
+  // The calling thread's number in every team that it joins. A team's caller has 0.
+  static int member();
+
   // Those of the calling thread's affinity, or 1 where the system does not say.
   static int allowed_cores();
 

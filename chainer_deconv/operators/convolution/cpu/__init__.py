@@ -3,7 +3,7 @@
 import functools
 import math
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,11 @@ from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
 from chainer_deconv.operators.convolution.geometry import ROLES, Role
 from chainer_deconv.operators.convolution.problem import Problem
 from chainer_deconv.operators.copying import assign, fill
+from chainer_deconv.operators.pointwise import formulas
 
 WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
-MOST_LAYOUTS = 3  # of a constant W
+GUARD_BYTES = 256 * 8  # that guard.hpp keeps for each size
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
 
@@ -140,6 +141,7 @@ def _routine(
     most_threads = max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1)
     shapes, place = [*map(geometry.shape, ROLES)], which.result
     taps = (..., *layer.taps) if layer.taps else None
+    formula = None if problem.formula == "copy" else formulas().index(problem.formula)
 
     def bias_of(b: Array) -> Array:
         """Where taps act as channels, each needs its own."""
@@ -178,10 +180,11 @@ def _routine(
                 level.name,
                 cut[0][2:] and (cut[0][0], cut[0][2][:3]),
             )
-            kept = _memory(scalars[1], layout, schedule.kept * dtype.itemsize)
-        native.launch(
-            "convolve", level.name, threads, *fixed, *cut, shaped, bias, float(scalars[0]), kept
-        )
+            zeros = functools.partial(_zeros, schedule.kept * dtype.itemsize)
+            kept = scalars[1].get(layout, zeros), _zeros(GUARD_BYTES)
+        other = CPU.packed(inputs[3], out.dtype) if inputs[3:] else None
+        epilogue = formula, float(scalars[0]), other
+        native.launch("convolve", level.name, threads, *fixed, *cut, shaped, bias, *epilogue, kept)
         if result is not out and taps:
             fill(out, 0.0)
             copy_filters(out[taps], result)
@@ -191,18 +194,10 @@ def _routine(
     return run
 
 
-def _memory(store: Any, layout: object, size: int) -> tuple[Array, Array]:
-    """For kept.hpp. A plan holds on to its own, so the store needs only the recent ones."""
-
-    def zeros(size: int) -> Array:
-        whole = np.zeros(size // 8 + 32)
-        return whole[-whole.ctypes.data % 64 // 8 :]
-
-    if (found := store.get(layout)) is None:
-        found = store.setdefault(layout, zeros(size))
-        for old in [*store][:-MOST_LAYOUTS]:
-            store.pop(old, None)
-    return found, zeros(256 * 8)  # as guard.hpp
+def _zeros(size: int) -> Array:
+    """For kept.hpp."""
+    whole = np.zeros(size // 8 + 32)
+    return whole[-whole.ctypes.data % 64 // 8 :]
 
 
 def _may_reshape(array: Array) -> bool:

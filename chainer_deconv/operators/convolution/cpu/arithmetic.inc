@@ -11,6 +11,19 @@ INLINE Index next_rows(Index remaining, Index most) {
 }
 
 template <class T, int rows, int vectors>
+INLINE void add_step(Vector<T> (&sums)[rows][vectors], const T* a, Index a_row, const T* b) {
+  Vector<T> right[vectors];
+  UNROLLED(n, vectors) right[n] = get(b + n * lanes<T>);
+  UNROLLED(m, rows)
+    UNROLLED(n, vectors) {
+      sums[m][n] += a[m * a_row] * right[n];
+#ifdef AVX
+      asm("" : "+v"(sums[m][n]));  // or GCC moves the sums about, and runs out of registers
+#endif
+    }
+}
+
+template <class T, int rows, int vectors>
 void multiply_tiles(const Product<T>& p, Index row, Index column) {
   constexpr int width = vectors * lanes<T>;
   const Index a_row = p.a_row, a_step = p.a_step, *c_rows = p.c_rows + row;
@@ -20,19 +33,30 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
     UNROLLED(m, rows)
       UNROLLED(n, vectors) sums[m][n] = Vector<T>{};
     const T *a = p.a + row * a_row, *b = p.b + column;
-
-#pragma GCC unroll 2
-    for (const Index *k = p.b_rows, *end = k + p.depth; k != end; ++k, a += a_step) {
-      Vector<T> right[vectors];
-      UNROLLED(n, vectors) right[n] = get(b + *k + n * lanes<T>);
-      UNROLLED(m, rows)
-        UNROLLED(n, vectors) sums[m][n] += a[m * a_row] * right[n];
+    const Index *k = p.b_rows, *const end = k + p.depth;
+    // A burst of fetches would stall the multipliers, so they go between the steps.
+    if (Fetches* const ahead = p.fetches) {
+      const char* const* const lines = ahead->lines;
+      const Index periods = p.depth / Fetches::period;
+      Index place = ahead->place, rate = ahead->rate;
+      if (place + periods * rate > ahead->last) rate = (ahead->last - place) / periods;
+      for (const Index* const stop = k + periods * Fetches::period; k != stop; place += rate) {
+        __builtin_prefetch(lines[place >> Fetches::fraction_bits], 0, 2);
+        UNROLLED(i, Fetches::period)
+          add_step<T, rows, vectors>(sums, a, a_row, b + *k++), a += a_step;
+      }
+      ahead->place = place;
     }
+#pragma GCC unroll 2
+    for (; k != end; ++k, a += a_step) add_step<T, rows, vectors>(sums, a, a_row, b + *k);
     // Adding to the earlier sum last, not first, keeps rounding errors from piling up.
     T* const c = p.c + column;
     if (p.accumulate)
       UNROLLED(m, rows)
         UNROLLED(n, vectors) sums[m][n] += get(c + c_rows[m] + n * lanes<T>);
+    if (p.shifts)
+      UNROLLED(m, rows)
+        UNROLLED(n, vectors) sums[m][n] += p.shifts[row + m];
     UNROLLED(m, rows) {
       T* const c_row = c + c_rows[m];
       UNROLLED(n, vectors) put(c_row + n * lanes<T>, sums[m][n]);

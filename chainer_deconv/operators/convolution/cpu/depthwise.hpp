@@ -2,6 +2,7 @@
 // along the groups, so short rows cost nothing.
 #pragma once
 
+#include "epilogue.hpp"
 #include "kernels.hpp"
 #include "partial_sums.hpp"
 
@@ -65,7 +66,7 @@ class Depthwise {
         if (job_.pass == Pass::convolution) move(coarse, first, n, windows.coarse, true);
         if (job_.pass == Pass::deconvolution) move(fine, first, n, windows.fine, true);
       }
-      if (is_gradient) kernels_.from_lanes(filters, nullptr, 1, false);
+      if (is_gradient) kernels_.from_lanes(filters, nullptr, false);
     });
     partial.add_up(team);
   }
@@ -105,7 +106,8 @@ class Depthwise {
                            map.length,
                            vectors,
                            map.places.data() + run * map.length};
-      is_result ? kernels_.from_lanes(lanes, bias, job_.slope, false) : kernels_.to_lanes(lanes);
+      if (!is_result) kernels_.to_lanes(lanes);
+      else kernels_.from_lanes(lanes, bias, false), Epilogue<T>(job_).add_channels(lanes);
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "epilogue.hpp"
 #include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "planes.hpp"
@@ -21,7 +22,7 @@ class Direct {
   Direct(const Job& job, const DirectSchedule& schedule, const Kernels<T>& kernels)
       : job_(job),
         kernels_(kernels),
-        planes_(job, schedule.box, schedule.unfolded, kernels.lanes, sizeof(T)),
+        planes_(job, schedule.box, schedule.unfolded, kernels.lanes, kernels.panel, sizeof(T)),
         source_(job.source()),
         target_(job.target()),
         source_chunk_(std::min(schedule.source_chunk, source_.channels)),
@@ -39,6 +40,7 @@ class Direct {
   struct Workspace {
     Buffer<T> source, target;
     Lookahead lookahead;
+    Runs packed;  // The source is zero outside these.
   };
 
   // Target planes whose taps have the same offsets, and so can be rows of one product.
@@ -54,6 +56,7 @@ class Direct {
   void correlate() {
     if (leaves_gaps()) fill_with_bias();
     const std::vector<Family> families = make_families();
+    const Indices channel_rows = multiples(target_chunk_, target_.channel_stride / sizeof(T));
     const Index chunks = ceil_div(target_.channels, target_chunk_), units = job_.groups * chunks;
     // Sharing out a box's channels repeats its packing, which groups do not have in common anyway.
     const Index wanted = team_.size() > 1 ? ceil_div(6 * team_.size(), boxes_) : 1;
@@ -62,26 +65,48 @@ class Direct {
       const Planes::Box box = planes_.box_at(item / shares);
       const Runs reads = planes_.runs(box, source_, true),
                  writes = planes_.runs(box, target_, false);
-      T* const source = workspace_[member].source.zeros(times(source_chunk_, source_step_));
-      T* const target = workspace_[member].target.reserve(times(target_chunk_, target_step_));
+      Workspace& own = workspace_[member];
+      const Index size = times(source_chunk_, source_step_);
+      if (!reads.fills_the_same(own.packed)) own.source.zeros(size), own.packed = reads;
+      T* const source = own.source.data();
+      // A box that lies in the result as it does in a plane is summed there.
+      const bool in_place = writes.is_plain(box.length, sizeof(T)) && target_.item == sizeof(T) &&
+                            planes_.target_planes == 1;
+      T* const planes = own.target.reserve(in_place ? 0 : times(target_chunk_, target_step_));
       const Index share = item % shares, begin = units * share / shares;
       for (Index unit = begin; unit < units * (share + 1) / shares; ++unit) {
         const Index group = unit / chunks, first = unit % chunks * target_chunk_;
         const Index count = std::min(target_chunk_, target_.channels - first);
         const bool is_packed = source_chunk_ == source_.channels && unit > begin && first > 0;
+        T* const target =
+            in_place ? reinterpret_cast<T*>(target_.channel(group, first) + writes.runs[0].bytes)
+                     : planes;
+        const T* const bias = in_place && job_.bias ? static_cast<const T*>(job_.bias) +
+                                                          group * target_.channels + first
+                                                    : nullptr;
         for (Index from = 0; from < source_.channels; from += source_chunk_) {
           Team::check_interruption();
           const Index depth = std::min(source_chunk_, source_.channels - from);
           if (!is_packed) pack(source_, group, from, depth, reads, source, source_step_);
-          Lookahead& lookahead = workspace_[member].lookahead;
+          Lookahead& lookahead = own.lookahead;
           if (const Index next = from + depth; next < source_.channels) {
             expect(source_, group, next, std::min(depth, source_.channels - next), reads,
                    lookahead);
           } else {
-            expect(target_, group, first, count, writes, lookahead);
-            if (unit + 1 == units && item + 1 < boxes_ * shares && reads.runs.size() <= 4)
-              expect(source_, 0, 0, source_chunk_,
-                     planes_.runs(planes_.box_at(item / shares + 1), source_, true), lookahead);
+            if (!in_place) expect(target_, group, first, count, writes, lookahead);
+            if (Array other = target_; (other.data = const_cast<char*>(job_.epilogue.other)))
+              expect(other, group, first, count, writes, lookahead);
+            const bool has_next = unit + 1 == units && item + 1 < boxes_ * shares;
+            if (in_place && unit + 1 < units && first + count < target_.channels)
+              expect(target_, group, first + count,
+                     std::min(count, target_.channels - first - count), writes, lookahead);
+            if (has_next && reads.runs.size() <= 16) {
+              const Planes::Box coming = planes_.box_at(item / shares + 1);
+              expect(source_, 0, 0, source_chunk_, planes_.runs(coming, source_, true), lookahead);
+              if (in_place)
+                expect(target_, 0, 0, target_chunk_, planes_.runs(coming, target_, false),
+                       lookahead);
+            }
           }
           for (const Family& family : families) {
             const T* weights =
@@ -90,11 +115,12 @@ class Direct {
             lookahead.multiply(kernels_,
                                {count * family.planes, box.length, depth * family.taps_per_plane,
                                 weights, family.weights_row, 1, source, family.source_rows.data(),
-                                target, family.target_rows.data(), from > 0},
+                                target, (in_place ? channel_rows : family.target_rows).data(),
+                                from > 0, from + depth == source_.channels ? bias : nullptr},
                                depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
           }
         }
-        unpack(group, first, count, box.length, writes, target);
+        unpack(group, first, count, writes, in_place ? nullptr : planes);
       }
     });
   }
@@ -159,23 +185,24 @@ class Direct {
     }
   }
 
-  void unpack(Index group, Index first, Index count, Index length, const Runs& runs,
-              T* planes) const {
+  // Without planes, the sums are there already.
+  void unpack(Index group, Index first, Index count, const Runs& runs, T* planes) const {
+    Epilogue<T> epilogue(job_);
     for (Index i = 0; i < count; ++i) {
       char* const channel = target_.channel(group, first + i);
-      T offset = job_.bias_of<T>(group, first + i);
-      if (job_.slope != 1) {
-        for (Index plane = 0; plane < target_step_; plane += planes_.target_pitch)
-          kernels_.activate(planes + i * target_step_ + plane, length, offset, job_.slope);
-        offset = 0;
-      }
+      const T bias = job_.bias_of<T>(group, first + i);
       for (const Runs::Pixel& pixel : runs.pixels)
         *reinterpret_cast<T*>(channel + pixel.bytes) =
-            planes[i * target_step_ + pixel.place] + offset;
-      for (const Runs::Run& run : runs.runs)
-        kernels_.merge({channel + run.bytes, target_.item, runs.pixel_stride, run.count,
-                        planes + i * target_step_ + run.place, runs.pitch, runs.ways, run.phase},
-                       offset);
+            planes[i * target_step_ + pixel.place] + bias;
+      for (size_t n = 0; epilogue && n < runs.pixels.size(); ++n)
+        epilogue.add(channel + runs.pixels[n].bytes, 1, sizeof(T));
+      for (const Runs::Run& run : runs.runs) {
+        if (planes)
+          kernels_.merge({channel + run.bytes, target_.item, runs.pixel_stride, run.count,
+                          planes + i * target_step_ + run.place, runs.pitch, runs.ways, run.phase},
+                         bias);
+        epilogue.add(channel + run.bytes, run.count, runs.pixel_stride);
+      }
     }
   }
 
@@ -192,11 +219,11 @@ class Direct {
     team_.run(job_.axes[0].fine * channels, [&](Index item, int) {
       T values[256];
       std::fill_n(values, 256, job_.bias_of<T>(0, item % channels));
-      kernels_.activate(values, 256, 0, job_.slope);
       for (Index i = 0; i < length; i += 256)
         kernels_.store(values, std::min<Index>(256, length - i),
                        target_.data + (item * length + i) * target_.item, target_.item,
                        target_.item);
+      Epilogue<T>(job_).add(target_.data + item * length * target_.item, length, target_.item);
     });
   }
 

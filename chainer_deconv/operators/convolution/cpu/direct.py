@@ -1,6 +1,7 @@
 """Schedule the direct method of direct.hpp."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,11 @@ from chainer_deconv.operators.convolution.cpu.schedule import (
 )
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
-CACHE_BYTES = 320 << 10  # for one thread's planes: well within a second-level cache
+TC = int(os.environ.get("TC", 24))
+SC = int(os.environ.get("SC", 128))
+CACHE_BYTES = (
+    int(os.environ.get("CB", 320)) << 10
+)  # for one thread's planes: well within a second-level cache
 MOST_FOOTPRINT = 1 << 18  # elements under one window, which must fit a plane
 
 
@@ -63,8 +68,8 @@ def _schedule(
     unit = 1 if alike > 12 else 6 // math.gcd(6, alike)
     if is_gradient:
         source_chunk, target_chunk = even(sources, 128 // source_planes), even(targets, 64, 4)
-    elif sources * source_planes <= 128:  # packed once for all the target's channels
-        source_chunk, target_chunk = sources, even(targets, 24 // target_planes, unit)
+    elif sources * source_planes <= SC:  # packed once for all the target's channels
+        source_chunk, target_chunk = sources, even(targets, TC // target_planes, unit)
     else:
         target_chunk = even(targets, 192 // target_planes, unit)
         source_chunk = even(sources, (16 if targets * target_planes <= 24 else 64) // source_planes)

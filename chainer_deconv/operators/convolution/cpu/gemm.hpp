@@ -5,6 +5,7 @@
 // and tiny maps, along the taps.
 #pragma once
 
+#include "epilogue.hpp"
 #include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "unfolding.hpp"
@@ -116,15 +117,14 @@ class Gemm {
             expect(source, next, part(coming / down % across, schedule_.pixels, pixels_), own);
             expect_W(group, part(coming % down, together, targets), next, own);
           }
-          if (is_last) expect(target, channels, pixels, own);
+          if (is_last) expect(target, channels, pixels, own, true);
         }
         if (upward) multiply(columns, false, W, sums, true, own);
         else if (!schedule_.along_taps) multiply(W, false, columns, sums, true, own);
         else if (coarse_by_pixel_) dots(columns, W, sums);
         else dots(W, columns, sums);
       }
-      activate(sums);
-      unfold(target, channels, pixels, coarse_by_pixel_, sums, own, kernels_.put_rows);
+      store(target, channels, pixels, coarse_by_pixel_, sums, own);
     });
   }
 
@@ -149,9 +149,8 @@ class Gemm {
         kernels_.fill(sums.data() + row * sums.pitch, sums.pitch,
                       job_.bias_of<T>(group, channels.first + row));
       add_to_box(group, channels, starts, box, own);
-      activate(sums);
-      unfold(box_matrix(job_.fine, group, starts, box), channels, {0, product(box)}, false, sums,
-             own, kernels_.put_rows);
+      store(box_matrix(job_.fine, group, starts, box), channels, {0, product(box)}, false, sums,
+            own);
     });
   }
 
@@ -200,7 +199,7 @@ class Gemm {
             expect_W(group, coming, {fine_channels.first * job_.taps + taps.first, taps.count},
                      own);
           } else if (in_place) {
-            expect(box_matrix(job_.fine, group, starts, box), fine_channels, pixels, own);
+            expect(box_matrix(job_.fine, group, starts, box), fine_channels, pixels, own, true);
           }
           if (schedule_.along_taps)
             multiply(own.coarse, !coarse_by_pixel_, W, columns, number > 0, own);
@@ -264,14 +263,15 @@ class Gemm {
   }
 
   // With several taps, a block's rows overlap, and most are in the cache anyway.
-  void expect(const Matrix& matrix, Range taps, Range pixels, Workspace& own) const {
+  void expect(const Matrix& matrix, Range taps, Range pixels, Workspace& own,
+              bool is_result = false) const {
     if (schedule_.along_taps || matrix.taps.spatial() > 1) return;
     own.unfolding.each_row(
         matrix.image, matrix.taps, taps, matrix.pixels, pixels, static_cast<T*>(nullptr), 0,
         [&](const Rows<T>& rows) {
           for (const RowRun* run = rows.runs; run < rows.runs + rows.run_count; ++run)
             own.lookahead.expect(rows.elements + run->bytes, run->count * rows.stride, rows.rows,
-                                 rows.row_stride);
+                                 rows.row_stride, is_result ? job_.to_other() : 0);
         });
   }
 
@@ -288,9 +288,18 @@ class Gemm {
                    c.data(), c.pitch});
   }
 
-  void activate(Block& block) const {
-    for (Index row = 0; job_.slope != 1 && row < block.rows; ++row)
-      kernels_.activate(block.data() + row * block.pitch, block.columns, 0, job_.slope);
+  void store(const Matrix& result, Range channels, Range pixels, bool by_pixel, Block& sums,
+             Workspace& own) const {
+    Epilogue<T> epilogue(job_);
+    unfold(result, channels, pixels, by_pixel, sums, own, [&](Rows<T> rows) {
+      if (!epilogue) return kernels_.put_rows(rows);
+      for (Index left = std::exchange(rows.rows, 1); left-- > 0;
+           rows.elements += rows.row_stride, rows.matrix += rows.pitch) {
+        kernels_.put_rows(rows);
+        for (const RowRun* run = rows.runs; run < rows.runs + rows.run_count; ++run)
+          epilogue.add(rows.elements + run->bytes, run->count, rows.stride);
+      }
+    });
   }
 
   const Block& transpose(const Block& block, Index columns, Workspace& own) const {
@@ -326,8 +335,9 @@ class Gemm {
     return block;
   }
 
+  template <class Move>
   void unfold(const Matrix& matrix, Range taps, Range pixels, bool by_pixel, Block& block,
-              Workspace& own, void (*move)(const Rows<T>&)) const {
+              Workspace& own, Move move) const {
     if (by_pixel)
       own.unfolding.each_row(matrix.image, matrix.pixels, pixels, matrix.taps, taps, block.data(),
                              block.pitch, move);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "devices/cpu/src/index.hpp"
-#include "operators/pointwise/leaky_relu.h"
 
 enum class Pass { convolution, deconvolution, filter_gradient };
 
@@ -44,12 +43,21 @@ struct Job {
   Index taps;
   const void* bias;  // of the type that is summed, or null
   int threads;
-  double slope = 1;  // Negative results are multiplied by it, after the bias.
+  struct {
+    void (*formula)() = nullptr;  // a Formula of the type that is summed
+    double number = 0;
+    const char* other = nullptr;  // laid out like the result
+  } epilogue = {};
   // For kept.hpp, if W is constant: memory for any size, and memory for this size alone.
   std::vector<std::pair<char*, Index>> kept = {};
 
   const Array& source() const { return pass == Pass::deconvolution ? coarse : fine; }
   const Array& target() const { return pass == Pass::deconvolution ? fine : coarse; }
+
+  // The bytes from a result to the epilogue's other element, or 0.
+  Index to_other() const {
+    return epilogue.other ? std::intptr_t(epilogue.other) - std::intptr_t(target().data) : 0;
+  }
 
   template <class T>
   T bias_of(Index group, Index channel) const {

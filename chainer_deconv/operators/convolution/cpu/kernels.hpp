@@ -5,6 +5,14 @@
 #include "devices/cpu/src/levels.hpp"
 #include "job.hpp"
 
+// Cache lines that a product fetches as it goes, for the work that follows it.
+struct Fetches {
+  static constexpr int fraction_bits = 16, period = 2;  // in steps of a tile's sum
+
+  const char* const* lines;
+  Index place, last, rate;  // in the list, with fractions. The rate is for each period.
+};
+
 // c[c_rows[m] + n] (+)= sum over k of a[m * a_row + k * a_step] * b[b_rows[k] + n]
 template <class T>
 struct Product {
@@ -16,6 +24,8 @@ struct Product {
   T* c;
   const Index* c_rows;
   bool accumulate;
+  const T* shifts = nullptr;  // one for each row, added to its sums
+  Fetches* fetches = nullptr;
 };
 
 // c[c_rows[m] + n] += sum over k of a[a_rows[m] + k] * b[k * columns + n]
@@ -125,8 +135,7 @@ struct Kernels {
   void (*pairs)(const Pairs<T>&);
   void (*transform)(const Transform<T>&);
   void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
-  void (*from_lanes)(const Lanes<T>&, const T* bias, T slope, bool accumulate);
-  void (*activate)(T* values, Index count, T bias, T slope);  // count: a multiple of the lanes
+  void (*from_lanes)(const Lanes<T>&, const T* bias, bool accumulate);
   void (*split)(const Phases<T>&);
   void (*merge)(const Phases<T>&, T bias);
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
@@ -144,19 +153,14 @@ template <class T>
 const Kernels<T>& kernels_at(Level level);
 
 // Keeps a slab of b, which has `lines` distinct rows, in the first-level cache for all rows of a.
-template <class T, class Multiply>
-void in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines, Multiply multiply) {
+template <class T>
+void multiply_in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines) {
   const Index fitting = (16 << 10) / Index(sizeof(T)) / lines,
               unit = (part.rows % 6 ? 3 : 1) * kernels.panel;
   const Index slab = std::max<Index>(fitting / unit, 1) * unit;
   for (Index left = part.columns; left > 0;
        left -= part.columns, part.b += part.columns, part.c += part.columns) {
     part.columns = left < slab + unit ? left : slab;
-    multiply(part);
+    kernels.multiply(part);
   }
-}
-
-template <class T>
-void multiply_in_slabs(const Kernels<T>& kernels, const Product<T>& whole, Index lines) {
-  in_slabs(kernels, whole, lines, kernels.multiply);
 }

@@ -45,23 +45,20 @@ void to_lanes(const Lanes<T>& given) {
 }
 
 template <class T>
-struct Epilogue {
+struct Addends {
   Vector<T> bias;
-  T slope;
   bool accumulate;
 };
 
 template <class T, bool is_whole>
-INLINE void block_from_lanes(const Lanes<T>& p, const Epilogue<T>& epilogue, char* pixels,
+INLINE void block_from_lanes(const Lanes<T>& p, const Addends<T>& addends, char* pixels,
                              Index stride, Index first, Index count) {
   constexpr Index n = lanes<T>;
   Vector<T> rows[n];
   UNROLLED(j, n)
-    rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + epilogue.bias;
-  if (epilogue.slope != 1)
-    UNROLLED(j, n) rows[j] = LEAKY_RELU(rows[j], epilogue.slope, Vector<T>{});
+    rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + addends.bias;
   transpose(rows);
-  if (epilogue.accumulate)
+  if (addends.accumulate)
     UNROLLED(j, n) {
       const T* const earlier = reinterpret_cast<const T*>(pixels + j * stride);
       rows[j] += is_whole ? get(earlier) : get_first(earlier, count);
@@ -73,12 +70,12 @@ INLINE void block_from_lanes(const Lanes<T>& p, const Epilogue<T>& epilogue, cha
 }
 
 template <class T>
-void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) {
+void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
   const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n;
-  const Epilogue<T> epilogue{bias ? get_first(bias, p.channels) : Vector<T>{}, slope,
-                             accumulate && in_place};
+  const Addends<T> addends{bias ? get_first(bias, p.channels) : Vector<T>{},
+                           accumulate && in_place};
   T stage[n][staged + n];
   for (Index first = 0, count; first < p.count; first += count) {
     count = in_place ? p.count : std::min(staged, p.count - first);
@@ -88,8 +85,8 @@ void from_lanes(const Lanes<T>& given, const T* bias, T slope, bool accumulate) 
       // A whole vector that overlaps the one before is faster than a partial one.
       const Index i = next + n > count && count > n && !accumulate ? count - n : next;
       char* const to = pixels + i * sizeof(T);
-      if (i + n <= count) block_from_lanes<T, true>(p, epilogue, to, stride, first + i, n);
-      else block_from_lanes<T, false>(p, epilogue, to, stride, first + i, count - i);
+      if (i + n <= count) block_from_lanes<T, true>(p, addends, to, stride, first + i, n);
+      else block_from_lanes<T, false>(p, addends, to, stride, first + i, count - i);
     }
     for (Index channel = 0; channel < p.channels && !in_place; ++channel) {
       char* to = p.pixels + channel * p.channel_stride + first * p.pixel_stride;
@@ -189,12 +186,4 @@ void split(const Phases<T>& p) {
 template <class T>
 void merge(const Phases<T>& p, T bias) {
   move_phases<T, true>(p, bias);
-}
-
-template <class T>
-void activate(T* values, Index count, T bias, T slope) {
-  for (Index i = 0; i < count; i += lanes<T>) {
-    const Vector<T> value = get(values + i) + bias;
-    put(values + i, LEAKY_RELU(value, slope, Vector<T>{}));
-  }
 }

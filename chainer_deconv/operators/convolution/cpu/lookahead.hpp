@@ -1,55 +1,43 @@
-// Fetch the next block's memory, a few cache lines at a time, while this block is multiplied.
-// Packing would otherwise wait for each of its short rows, and the multipliers with it.
+// Fetch the next block's memory, line by line, while this block is multiplied. Packing would
+// otherwise wait for each of its short rows, and the multipliers with it.
 #pragma once
 
+#include <utility>
+
+#include "devices/cpu/src/buffer.hpp"
 #include "kernels.hpp"
 
 class Lookahead {
  public:
-  // Rows of `bytes` each. More than `most_lines` would evict the blocks that are in use.
-  void expect(const char* start, Index bytes, Index rows, Index row_stride) {
-    const Index lines = ceil_div(bytes, 64) + 1;
-    rows = bytes < 128 ? 0 : std::min(rows, (most_lines - lines_) / lines);
-    if (rows > 0) regions_.push_back({start, lines, rows, row_stride}), lines_ += lines * rows;
+  // Rows of `bytes` each, and as many more that are `apart` from them. More than `most_lines` would
+  // evict the blocks that are in use.
+  void expect(const char* start, Index bytes, Index rows, Index row_stride, Index apart = 0) {
+    const Index lines = ceil_div(bytes + std::uintptr_t(start) % 64, 64);
+    rows = bytes < 128 ? 0 : std::min(rows, (most_lines - count_) / lines);
+    if (rows <= 0) return;
+    const char** next = lines_.reserve(most_lines) + count_;
+    for (Index row = 0; row < rows; ++row)
+      for (Index line = 0; line < lines; ++line) *next++ = start + row * row_stride + 64 * line;
+    count_ += rows * lines;
+    if (apart) expect(start + apart, bytes, rows, row_stride);
   }
 
   // As multiply_in_slabs. Afterwards nothing is expected.
   template <class T>
-  void multiply(const Kernels<T>& kernels, const Product<T>& whole, Index lines) {
-    if (regions_.empty()) return multiply_in_slabs(kernels, whole, lines);
-    const Index work = whole.rows * whole.columns;
-    in_slabs(kernels, whole, lines, [&](Product<T> part) {
-      const Index each = std::min(ceil_div(lines_ * tile_rows * part.columns, work), whole.depth);
-      for (Index left = part.rows; left > 0; left -= part.rows) {
-        part.rows = left < 2 * tile_rows ? left : tile_rows;
-        fetch(each);
-        kernels.multiply(part);
-        part.a += part.rows * part.a_row, part.c_rows += part.rows;
-      }
-    });
-    regions_.clear(), lines_ = done_ = line_ = 0;
+  void multiply(const Kernels<T>& kernels, Product<T> whole, Index lines) {
+    const Index periods = ceil_div(whole.rows, 6) * ceil_div(whole.columns, kernels.panel) *
+                          ceil_div(whole.depth, Fetches::period);
+    const Index one = Index(1) << Fetches::fraction_bits,
+                last = (std::exchange(count_, 0) - 1) * one;
+    Fetches fetches{lines_.data(), 0, last, std::min(last / periods, one)};
+    static const bool off = getenv("NOPF");
+    if (last > 0 && !off) whole.fetches = &fetches;
+    multiply_in_slabs(kernels, whole, lines);
   }
 
  private:
-  static constexpr Index most_lines = 6 << 10, tile_rows = 6;
+  static constexpr Index most_lines = 6 << 10;
 
-  struct Region {
-    const char* start;
-    Index lines, rows, row_stride;
-  };
-
-  void fetch(Index count) {
-    while (count > 0 && done_ < Index(regions_.size())) {
-      Region& region = regions_[done_];
-      for (; count > 0 && line_ < region.lines; --count, ++line_)
-        __builtin_prefetch(region.start + 64 * line_, 0, 2);
-      if (line_ < region.lines) return;
-      line_ = 0;
-      if (--region.rows > 0) region.start += region.row_stride;
-      else ++done_;
-    }
-  }
-
-  std::vector<Region> regions_;
-  Index lines_ = 0, done_ = 0, line_ = 0;
+  Buffer<const char*> lines_;
+  Index count_ = 0;
 };

@@ -1,7 +1,7 @@
 // Plain loops, for a layer so tiny that any other method would still be setting up when they end.
 #pragma once
 
-#include "job.hpp"
+#include "epilogue.hpp"
 
 template <class T>
 class Loops {
@@ -23,9 +23,7 @@ class Loops {
     for (Index map = 0; !is_gradient && map < maps; ++map)
       std::fill_n(result + map * pixels, pixels, job_.bias_of<T>(0, map % channels));
     descend(0, 0, 0, 0);
-    const T slope = job_.slope;
-    for (Index i = 0; slope != 1 && i < maps * pixels; ++i)
-      result[i] = LEAKY_RELU(result[i], slope, T(0));
+    Epilogue<T>(job_).add(job_.target().data, maps * pixels, sizeof(T));
   }
 
  private:

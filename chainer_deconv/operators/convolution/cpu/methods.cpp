@@ -147,10 +147,23 @@ void run(const Job& job, const std::string& method, Numbers numbers,
 void convolve(const Call& call, Index pass, Index sum_item, const std::vector<Indices>& steps,
               const std::string& method, const std::vector<Indices>& numbers,
               const std::vector<double>& reals, const std::vector<Reals>& arrays,
-              const std::optional<Reals>& bias, double slope, const std::vector<Result>& kept) {
+              const std::optional<Reals>& bias, const std::optional<Index>& formula, double number,
+              const std::optional<Reals>& other, const std::vector<Result>& kept) {
   require(sum_item == 4 || sum_item == 8, "sums must be float32 or float64");
   Job job = make_job(call, pass, arrays, steps);
-  job.slope = slope;
+  if (formula) {
+    require(job.pass != Pass::filter_gradient, "a filter gradient has no epilogue");
+    job.epilogue.formula =
+        sum_item == 4 ? reinterpret_cast<void (*)()>(formula_at<float>(call.level, *formula))
+                      : reinterpret_cast<void (*)()>(formula_at<double>(call.level, *formula));
+    job.epilogue.number = number;
+  }
+  if (other) {
+    require(other->item == arrays[pass].item && other->is_packed() &&
+                other->size() == arrays[pass].size(),
+            "the epilogue's other array does not fit the result");
+    job.epilogue.other = other->data;
+  }
   for (const Result& each : kept) {
     require(each.shape.size() == 1 && each.is_packed() &&
                 reinterpret_cast<std::uintptr_t>(each.data) % 64 == 0,

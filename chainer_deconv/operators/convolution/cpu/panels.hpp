@@ -6,6 +6,7 @@
 #pragma once
 
 #include "devices/cpu/src/team.hpp"
+#include "epilogue.hpp"
 #include "kept.hpp"
 #include "kernels.hpp"
 
@@ -182,17 +183,22 @@ class Panels {
       }
     }
     const Interval pixels = pixels_of(number);
+    Epilogue<T> epilogue(job_);
     for (Index lane = 0; lane < width; lane += kernels_.lanes) {
       const Index at = panel * kernels_.panel + lane,
                   channels = std::min(kernels_.lanes, target_.channels - at);
       T bias[64 / sizeof(T)] = {};
       for (Index i = 0; i < channels; ++i) bias[i] = job_.bias_of<T>(group, at + i);
       each_run(target_, targets_, pixels, [&](Index bytes, Index first, Index count) {
-        kernels_.from_lanes(
-            {target_.channel(group, at) + bytes, target_.item, target_.channel_stride,
-             count > 1 ? target_.strides.back() : target_.item, channels, count, sums + lane,
-             rows.data() + first - pixels.first},
-            bias, job_.slope, false);
+        const Lanes<T> lanes{target_.channel(group, at) + bytes,
+                             target_.item,
+                             target_.channel_stride,
+                             count > 1 ? target_.strides.back() : target_.item,
+                             channels,
+                             count,
+                             sums + lane,
+                             rows.data() + first - pixels.first};
+        kernels_.from_lanes(lanes, bias, false), epilogue.add_channels(lanes);
       });
     }
   }

@@ -68,7 +68,22 @@ struct Runs {
   };
   std::vector<Run> runs;
   std::vector<Pixel> pixels;  // instead of runs that are too short for vectors
-  Index pixel_stride, ways, pitch;
+  Index pixel_stride = 0, ways = 0, pitch = 0;
+
+  bool is_plain(Index length, Index item) const {
+    return runs.size() == 1 && runs[0].place == 0 && runs[0].count == length && ways == 1 &&
+           pixel_stride == item;
+  }
+
+  bool fills_the_same(const Runs& other) const {
+    return ways == other.ways &&
+           std::equal(runs.begin(), runs.end(), other.runs.begin(), other.runs.end(),
+                      [](const Run& a, const Run& b) {
+                        return a.place == b.place && a.count == b.count && a.phase == b.phase;
+                      }) &&
+           std::equal(pixels.begin(), pixels.end(), other.pixels.begin(), other.pixels.end(),
+                      [](const Pixel& a, const Pixel& b) { return a.place == b.place; });
+  }
 };
 
 class Planes {
@@ -79,7 +94,8 @@ class Planes {
   Index source_pitch, target_pitch;    // of a plane
   Indices tap_source, tap_target;      // for each tap of W: its offset, and its plane
 
-  Planes(const Job& job, const Indices& pixels, const Indices& unfolded, Index lanes, int item)
+  Planes(const Job& job, const Indices& pixels, const Indices& unfolded, Index lanes, Index panel,
+         int item)
       : lanes_(lanes), item_(item) {
     Indices extents, source_counts, target_counts;
     for (size_t i = 0; i < job.axes.size(); ++i) {
@@ -87,6 +103,9 @@ class Planes {
           axes.emplace_back(job.axes[i], job.pass == Pass::deconvolution, unfolded[i]);
       boxes.push_back(ceil_div(axis.pixels, pixels[i]));
       box.push_back(ceil_div(axis.pixels, boxes[i]));
+      if (i + 1 == job.axes.size() && boxes[i] > 1 &&
+          box[i] >= 2 * panel)  // Rows fill whole tiles.
+        box[i] = round_up(box[i], panel), boxes[i] = ceil_div(axis.pixels, box[i]);
       extents.push_back(box[i] + axis.halo);
       source_counts.push_back(axis.source.origins.size());
       target_counts.push_back(axis.target.origins.size());

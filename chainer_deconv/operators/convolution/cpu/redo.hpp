@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "epilogue.hpp"
 #include "windows.hpp"
 
 template <class T>
@@ -117,12 +118,14 @@ class Redo {
   template <class Sum>
   void write(Index group, Index channel, const Indices& offsets, Sum sum) const {
     char* const data = target_.channel(group, channel);
-    const T bias = job_.bias_of<T>(group, channel), slope = job_.slope;
+    const T bias = job_.bias_of<T>(group, channel);
+    Epilogue<T> epilogue(job_);
     const int item = target_.item;
     for (size_t i = 0, count = offsets.size(); i < count; ++i) {
-      const T value = LEAKY_RELU(sum(i) + bias, slope, T(0));
+      const T value = sum(i) + bias;
       if (item == sizeof(T)) *reinterpret_cast<T*>(data + offsets[i]) = value;
       else kernels_.store(&value, 1, data + offsets[i], item, item);
+      epilogue.add(data + offsets[i], 1, item);
     }
   }
 

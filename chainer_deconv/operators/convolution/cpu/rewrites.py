@@ -102,7 +102,12 @@ def _in_phases(problem: Problem) -> Rewrite | None:
                 for array, role in zip(inputs, which.operands, strict=False)
             ]
             result = out if out.shape == shape else CPU.empty(shape, out.dtype)
-            routine((*operands, *inputs[2:]), (result.reshape(new.shape(which.result)),), scalars)
+            others = [_padded(each, shape) for each in inputs[3:]]
+            routine(
+                (*operands, *inputs[2:3], *others),
+                (result.reshape(new.shape(which.result)),),
+                scalars,
+            )
             if result is not out:
                 assign(out, result[tuple(map(slice, out.shape))])
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "devices/cpu/src/buffer.hpp"
+#include "epilogue.hpp"
 #include "kernels.hpp"
 
 template <class T>
@@ -60,6 +61,16 @@ class Side {
     width = times(product(phases), strip);
   }
 
+  // With up to that many strips for each of its own. Phases would keep their channels apart.
+  Side narrowed(Index most) const {
+    const Index vectors = strip / kernels_.lanes;
+    Index pieces = width == strip ? std::min(most, vectors) : 1;
+    while (vectors % pieces) --pieces;
+    Side found(job_, is_fine_, strip / pieces, axes_, kernels_);
+    found.matrices = matrices;
+    return found;
+  }
+
   Index phase_step(size_t axis) const { return phase_steps_[axis]; }
 
   // The array's pixels under a box, or only those that a deconvolution completes there.
@@ -99,10 +110,10 @@ class Side {
     }
   }
 
-  // The transpose of analyse. It applies the bias and the slope too.
-  void synthesise(const TileBox& box, Index group, Index number, const T* spectrum,
+  // The transpose of analyse. It applies the bias and the epilogue too.
+  void synthesise(const TileBox& box, Index group, Index number, const T* spectrum, Index pitch,
                   Workspace& workspace) const {
-    const std::vector<Stage> stages = stages_for(box, width, workspace);
+    const std::vector<Stage> stages = stages_for(box, pitch, workspace);
     for (size_t i = stages.size(); i-- > 0;) {
       const Stage& stage = stages[i];
       T* const to = workspace.stages[i % 2].data();
@@ -114,9 +125,10 @@ class Side {
     const T* const bias = static_cast<const T*>(job_.bias);
     move(place(box, is_fine_), group, number, workspace.stages[0].data(),
          [&](const Lanes<T>& lanes, Index channel) {
-           if (lanes.channels > 0)
-             kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
-                                 job_.slope, false);
+           if (lanes.channels <= 0) return;
+           kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
+                               false);
+           Epilogue<T>(job_).add_channels(lanes);
          });
   }
 

@@ -67,7 +67,7 @@ class Winograd {
   struct Workspace {
     typename Side<T>::Workspace side;
     typename Filters<T>::Workspace filters;
-    Buffer<T> down, across, peaks;
+    Buffer<T> down, across, shared, peaks;
   };
 
   // A deconvolution's boxes overlap, so that each completes its pixels and none adds to another's.
@@ -140,10 +140,10 @@ class Winograd {
   Index shares_for(Index strips) const {
     const auto time = [&](Index shares) {
       return ceil_div(strips * shares, team_.size()) *
-             (1.0 / shares + (schedule_.keeps_W ? 0.02 : 0.12));
+             (1.0 / shares + (schedule_.keeps_W ? 0.01 : 0.05));
     };
     Index best = 1;
-    for (Index shares = 2; shares <= std::min<Index>(filters_.points, 8); ++shares)
+    for (Index shares = 2; shares <= std::min<Index>(filters_.points, team_.size()); ++shares)
       if (time(shares) < time(best)) best = shares;
     return best;
   }
@@ -163,60 +163,76 @@ class Winograd {
     });
   }
 
-  // Some points of the spectrum of a strip of the result.
-  void multiply(const TileBox& box, Index group, Index strip, Interval visits, const T* spectra,
-                T* result, Workspace& workspace) const {
-    const Index tiles = product(box.tiles);
+  // A box on its way through the products.
+  struct Spectra {
+    TileBox box;
+    Index group;
+    const T* source;
+    T* result = nullptr;  // of one strip
+  };
+
+  // Some points of the results' spectra, for boxes of one group. Each matrix of W serves them all.
+  void multiply(const Spectra* first, const Spectra* stop, Index strip, Interval visits,
+                Workspace& workspace) const {
     for (Index number = 0; number < blocks_; ++number) {
       Team::check_interruption();
-      const auto block = block_at(group, number, strip);
-      const T* const source = spectra + number * spectrum_size_ * pitch_;
+      const auto block = block_at(first->group, number, strip);
       const auto add_product = [&](Index column, Index point, const T* matrix) {
-        kernels_.multiply({tiles, filters_.columns, filters_.rows(block),
-                           source + point * tiles * pitch_, pitch_, 1, matrix, panel_rows_.data(),
-                           result + point * tiles * across_.width + column, tile_rows_.data(),
-                           number > 0});
+        for (const Spectra* each = first; each != stop; ++each) {
+          const Index tiles = product(each->box.tiles);
+          kernels_.multiply({tiles, filters_.columns, filters_.rows(block),
+                             each->source + (number * spectrum_size_ + point * tiles) * pitch_,
+                             pitch_, 1, matrix, panel_rows_.data(),
+                             each->result + point * tiles * across_.width + column,
+                             tile_rows_.data(), number > 0});
+        }
       };
       if (!schedule_.keeps_W) transform_W(block, visits, workspace, add_product);
       for (Index column = 0; schedule_.keeps_W && column < across_.width;
            column += filters_.columns)
         for (Index point = visits.first; point < visits.stop; ++point)
-          add_product(column, point, W_ + kept_at(group, strip, number, column, point));
+          add_product(column, point, W_ + kept_at(first->group, strip, number, column, point));
     }
   }
 
-  void complete_strip(const TileBox& box, Index group, Index strip, const T* spectra,
-                      Workspace& workspace) const {
-    T* const result = workspace.across.reserve(times(spectrum_size_, across_.width));
-    multiply(box, group, strip, {0, filters_.points}, spectra, result, workspace);
-    across_.synthesise(box, group, strip, result, workspace.side);
+  void complete_strip(Spectra own, Index strip, Workspace& workspace) const {
+    own.result = workspace.across.reserve(times(spectrum_size_, across_.width));
+    multiply(&own, &own + 1, strip, {0, filters_.points}, workspace);
+    across_.synthesise(own.box, own.group, strip, own.result, across_.width, workspace.side);
   }
 
-  // For boxes whose spectra the first workspaces hold. Strips left over are shared out by points.
-  void complete_strips(Index first_unit, Index units) {
-    const Index boxes = product(boxes_), items = units * across_.strips,
-                left = items % team_.size();
-    const Index shares = shares_for(left);
-    const Index whole = shares > 1 ? items - left : items;
-    const auto with_strip = [&](Index item, auto use) {
-      const Index i = item / across_.strips, unit = first_unit + i;
-      use(box_at(unit % boxes), unit / boxes, item % across_.strips, workspace_[i].down.data());
-    };
-    team_.run(whole, [&](Index item, int member) {
-      with_strip(item, [&](auto... strip) { complete_strip(strip..., workspace_[member]); });
+  // Strips that are left over are shared out by points, and then synthesised in narrow pieces.
+  void complete_strips(const std::vector<Spectra>& boxes) {
+    const Index count = boxes.size(), items = count * across_.strips;
+    Index left = items % team_.size();
+    if (left > team_.size() * 3 / 4) left = 0;
+    team_.run(items - left, [&](Index item, int member) {
+      complete_strip(boxes[item % count], item / count, workspace_[member]);
     });
-    std::vector<std::atomic<Index>> done(items - whole);
-    for (Index i = 0; i < items - whole; ++i)
-      workspace_[i].across.reserve(times(spectrum_size_, across_.width));
-    team_.run((items - whole) * shares, [&](Index item, int member) {
-      const Index i = item / shares;
-      T* const result = workspace_[i].across.data();
-      with_strip(whole + i, [&](const TileBox& box, Index group, Index strip, const T* spectra) {
-        multiply(box, group, strip, points_of(item % shares, shares), spectra, result,
-                 workspace_[member]);
-        if (++done[i] == shares)
-          across_.synthesise(box, group, strip, result, workspace_[member].side);
-      });
+    if (!left) return;
+    std::vector<Spectra> rest;
+    Indices starts;  // of the runs that have their filters in common
+    const auto strip_of = [&](Index i) { return (items - left + i) / count; };
+    for (Index i = 0; i < left; ++i) {
+      rest.push_back(boxes[(items - left + i) % count]);
+      rest[i].result = workspace_[i].shared.reserve(times(spectrum_size_, across_.width));
+      if (!i || strip_of(i) != strip_of(i - 1) || rest[i].group != rest[i - 1].group)
+        starts.push_back(i);
+    }
+    const Index runs = starts.size(), shares = shares_for(runs);
+    starts.push_back(left);
+    team_.run(runs * shares, [&](Index item, int member) {
+      const Index start = starts[item / shares];
+      multiply(rest.data() + start, rest.data() + starts[item / shares + 1], strip_of(start),
+               points_of(item % shares, shares), workspace_[member]);
+    });
+    const Side<T> narrow = across_.narrowed(team_.size() / left);
+    const Index pieces = across_.strip / narrow.strip;
+    team_.run(left * pieces, [&](Index item, int member) {
+      const Spectra& own = rest[item / pieces];
+      narrow.synthesise(own.box, own.group, strip_of(item / pieces) * pieces + item % pieces,
+                        own.result + item % pieces * narrow.width, across_.width,
+                        workspace_[member].side);
     });
   }
 
@@ -247,20 +263,24 @@ class Winograd {
       for (Index strip = 0; strip < down_.strips; ++strip)
         analyse_down(box, unit / boxes, strip, spectra, peaks, workspace);
       for (Index strip = 0; strip < across_.strips; ++strip)
-        complete_strip(box, unit / boxes, strip, spectra, workspace);
+        complete_strip({box, unit / boxes, spectra}, strip, workspace);
       check(box, unit / boxes, peaks);
     });
     for (Index first = whole, count; first < units; first += count) {
       count = std::min(schedule_.boxes_per_round, units - first);
-      for (Index i = 0; i < count; ++i) reserve(workspace_[i]);
+      std::vector<Spectra> round;
+      for (Index unit = first; unit < first + count; ++unit) {
+        reserve(workspace_[unit - first]);
+        round.push_back({box_at(unit % boxes), unit / boxes, workspace_[unit - first].down.data()});
+      }
       team_.run(count * down_.strips, [&](Index item, int member) {
-        const Index i = item / down_.strips, unit = first + i;
-        analyse_down(box_at(unit % boxes), unit / boxes, item % down_.strips,
-                     workspace_[i].down.data(), workspace_[i].peaks.data(), workspace_[member]);
+        const Index i = item / down_.strips;
+        analyse_down(round[i].box, round[i].group, item % down_.strips, workspace_[i].down.data(),
+                     workspace_[i].peaks.data(), workspace_[member]);
       });
-      complete_strips(first, count);
+      complete_strips(round);
       team_.run(count, [&](Index i, int) {
-        check(box_at((first + i) % boxes), (first + i) / boxes, workspace_[i].peaks.data());
+        check(round[i].box, round[i].group, workspace_[i].peaks.data());
       });
     }
   }

@@ -30,6 +30,10 @@ KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
 LASTING_BYTES = 40 << 20  # for those of a constant W
 PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
 TILES = 64  # in a box: enough to pay for transforming W
+LEAST_TILES = int(__import__("os").environ.get("LT", 8))  # in a box that is cut for many threads
+EXCHANGE_COST = float(
+    __import__("os").environ.get("EX", 2)
+)  # of a number that one core hands to another, over one that all of them read
 
 
 class _Line(NamedTuple):
@@ -152,17 +156,54 @@ def _schedule(
     }
     terms = {name: count * geometry.groups for name, count in terms.items()}
 
+    def for_threads(threads: int) -> tuple[list[int], bool]:
+        """A smaller box, and whether W is then kept. Cuts that overlap would change the sums."""
+        units, most = boxes * geometry.groups, math.prod(box)
+        if is_gradient or units % threads == 0 or units > 4 * threads:
+            return box, keeps_W
+        found = [box] + [
+            fit_box(counts, [0] * len(lines), cut_costs, max(most * share // 16, 1))
+            for share in range(1, 16)
+        ]
+        if any(line.overlap for line in lines):
+            found = [[even(counts[0], size), *box[1:]] for size in range(1, box[0] + 1)]
+        # A thread with boxes of its own reads all of W's spectra. Else it exchanges the boxes'.
+        least = max(down * across / (down + across) / EXCHANGE_COST, LEAST_TILES)
+
+        def count_of(own: list[int]) -> int:
+            return (
+                units
+                * math.prod(map(ceil_div, counts, own))
+                // math.prod(map(ceil_div, counts, box))
+            )
+
+        if total_tiles * geometry.groups >= least * threads and W_bytes <= KEPT_BYTES:
+            best = min(
+                found,
+                key=lambda own: ceil_div(count_of(own), threads) * (math.prod(own) + least / 2),
+            )
+            if count_of(best) > threads * 3 // 4:
+                return best, keeps_W or count_of(best) >= 4
+        enough = [own for own in found if count_of(own) * across_strips <= threads // 2]
+        pieces = (
+            threads * lanes // min(down, across)
+        )  # boxes that give each thread one to transform
+        return min(
+            enough or [box], key=lambda own: abs(count_of(own) - max(pieces, units))
+        ), keeps_W
+
     def sizes(threads: int) -> Sizes:
-        strips = [coarse_strip, fine_strip]
+        strips, (own, keeps) = [coarse_strip, fine_strip], for_threads(threads)
         if not is_gradient or parts > 1:
             # Without phases, narrow strips make the same rows, and more items to transform.
-            side, block, units = int(which is Pass.CONVOLUTION), per_block, boxes * geometry.groups
+            side, block = int(which is Pass.CONVOLUTION), per_block
+            units = boxes * geometry.groups * math.prod(box) // math.prod(own)
             while (
                 not (is_gradient or (side and phases > 1) or strips[side] % (2 * lanes))
                 and units * down_strips * block // per_block < threads
             ):
                 strips[side], block = strips[side] // 2, block * 2
-            return tiles, tuple(box), (*strips, block, per_round, parts), (keeps_W,)
+            return tiles, tuple(own), (*strips, block, per_round, parts), (keeps,)
         # Narrow strips make more items of a filter gradient, and do not change its sums.
         channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
         for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):

@@ -36,6 +36,7 @@ UNFILLED = 0.1  # of the waiting
 ADD_LAUNCH, ADD_PART = 3000, 30
 ADDED_PER_CYCLE = 500
 ARRANGED_WORDS_PER_CYCLE = 260
+KEPT_WORDS_PER_CYCLE = 1000  # A constant W is only read.
 
 HOPELESS = 3  # times the best estimate
 

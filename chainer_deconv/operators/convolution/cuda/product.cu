@@ -84,7 +84,7 @@ KERNEL_NAMED(arrange, 256, 1) {
               tap,
           &values[i][half]);
   }
-  word* const to = reinterpret_cast<word*>(workspace) + vec4 * VEC4_PITCH + 4 * column +
+  word* const to = reinterpret_cast<word*>(arranged) + vec4 * VEC4_PITCH + 4 * column +
                    ((serial * OUTER_PHASES + outer_phase) * CHUNKS + chunk) * ARRANGED_WORDS;
   if (WHOLE)
     *reinterpret_cast<Words<4>*>(to) = {values[0][0], values[1][0], values[2][0], values[3][0]};
@@ -109,7 +109,8 @@ struct alignas(RESULT_PACKET * sizeof(T)) Adjacent {
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
 template <class Result, class Convert, class Redo>
 INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
-                       const item* bias, Result* out, int channels, Convert convert, Redo redo) {
+                       const item* bias, const item* __restrict__ other, Result* __restrict__ out,
+                       int channels, Convert convert, Redo redo) {
   constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
   constexpr int PACKETS = BOX_PIXELS * TARGET_PHASES / RESULT_PACKET,
                 SHARERS = PACKETS < THREADS ? THREADS / PACKETS : 1;
@@ -133,7 +134,7 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
       offset += (exists ? index : 0) * target.step[axis];
     }
     if (!exists) continue;
-    Result* to = out + offset + first_channel * target.channel_step;
+    number to = offset + first_channel * target.channel_step;
     float total = 0;
 #pragma unroll 8
     for (int channel = first_channel; channel < channels;
@@ -141,9 +142,12 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
       const auto own = *reinterpret_cast<const Adjacent<float>*>(
           sums + (channel * TARGET_PHASES + phase) * PITCH + row);
       const float shift = bias ? widen(bias[channel]) : 0;
+      Adjacent<item> others = {};
+      if (HAS_OTHER && SPLITS == 1) others = *reinterpret_cast<const Adjacent<item>*>(other + to);
       Adjacent<Result> results;
-      UNROLLED(i, RESULT_PACKET) results.at[i] = convert(own.at[i] + shift), total += own.at[i];
-      *reinterpret_cast<Adjacent<Result>*>(to) = results;
+      UNROLLED(i, RESULT_PACKET)
+        results.at[i] = convert(own.at[i] + shift, others.at[i]), total += own.at[i];
+      *reinterpret_cast<Adjacent<Result>*>(out + to) = results;
     }
     if (total == total) continue;
 #pragma unroll 1
@@ -153,21 +157,16 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
   }
 }
 
-// The splits' sums follow the arranged weights, each laid out like the result.
-INLINE real* split_sums(real* workspace, const Sizes& sizes, int split) {
-  constexpr int ARRANGED = GROUPS * TILES * SOURCE_OUTER * CHUNKS * ARRANGED_WORDS;
-  return workspace + ARRANGED + split * sizes.count;
-}
-
 #if SPLITS > 1
+// Each split's sums are laid out like the result.
 KERNEL_NAMED(add_splits, 256, 1) {
   const number i = blockIdx.x * 256 + threadIdx.x;
   if (i >= sizes.count) return;
   real sum = 0;
 #pragma unroll 8
-  for (int split = 0; split < SPLITS; ++split) sum += split_sums(workspace, sizes, split)[i];
-  out[i] = finish(sum, slope);
-  if (sum != sum) redo_if_nan(first, second, bias, out, sizes, slope, i);
+  for (int split = 0; split < SPLITS; ++split) sum += workspace[split * sizes.count + i];
+  out[i] = finish(sum, OTHER(i), p);
+  if (sum != sum) redo_if_nan(first, second, bias, other, out, sizes, p, i);
 }
 #endif
 
@@ -192,7 +191,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   source_origin[LAST] -= lead;
   const item* const pixels = first + group * SOURCE_CHANNELS * source.channel_step;
   const word* const weights =
-      reinterpret_cast<const word*>(workspace) +
+      reinterpret_cast<const word*>(arranged) +
       (group * TILES + tile_number) * (SOURCE_OUTER * CHUNKS * ARRANGED_WORDS);
 
   word* const shared = shared_words();
@@ -240,11 +239,11 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   const item* const offsets = bias && split == 0 ? bias + channel : nullptr;
   if constexpr (SPLITS > 1)
     write_tile(
-        tile, target, target_origin, offsets, split_sums(workspace, sizes, split) + start, channels,
-        [](real sum) { return sum; }, [](number) {});
+        tile, target, target_origin, offsets, nullptr, workspace + split * sizes.count + start,
+        channels, [](real sum, item) { return sum; }, [](number) {});
   else
     write_tile(
-        tile, target, target_origin, offsets, out + start, channels,
-        [&](real sum) { return finish(sum, slope); },
-        [&](number at) { redo_if_nan(first, second, bias, out, sizes, slope, start + at); });
+        tile, target, target_origin, offsets, HAS_OTHER ? other + start : nullptr, out + start,
+        channels, [&](real sum, item b) { return finish(sum, b, p); },
+        [&](number at) { redo_if_nan(first, second, bias, other, out, sizes, p, start + at); });
 }

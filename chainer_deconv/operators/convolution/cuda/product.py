@@ -263,8 +263,18 @@ class _Kernel:
             Launch("correlate", blocks, tile.threads, chunk.shared_bytes),
             *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
         )
-        workspace_bytes = 4 * (arranged // (1 + self.is_whole) + splits * results)
-        return Program(name, source, launches, real.sizes(pieces, results), workspace_bytes, True)
+        order = real.upward, real.item_bytes, self.exact, self.is_whole, tile.columns, self.channels
+        arrangement = (
+            *order,
+            chunk.words,
+            *self.phases.merged,
+            *[a.stride for a in real.axes],
+            *[a.kernel for a in real.axes],
+        )
+        sizes, arranged_bytes = real.sizes(pieces, results), 4 * arranged // (1 + self.is_whole)
+        return Program(
+            name, source, launches, sizes, 4 * splits * results, True, arranged_bytes, arrangement
+        )
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:
         """One block's cycles on its multiprocessor, by what it keeps busy, times the waves."""
@@ -288,4 +298,5 @@ class _Kernel:
         count, units = self.count * splits, task.limits.multiprocessors
         cycles = costs.in_waves(count, units, self.blocks, busy, waiting + costs.BLOCK_WAIT)
         cycles += costs.adding(splits, self.results)
-        return cycles + self._arranged(chunk) / costs.ARRANGED_WORDS_PER_CYCLE
+        rate = costs.KEPT_WORDS_PER_CYCLE if task.is_constant else costs.ARRANGED_WORDS_PER_CYCLE
+        return cycles + self._arranged(chunk) / rate

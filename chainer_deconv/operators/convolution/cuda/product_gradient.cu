@@ -45,8 +45,10 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
       next_digit(&digits, ceil_div(FINE_CHANNELS, TILE_CHANNELS)) * TILE_CHANNELS;
   const int coarse_channel = next_digit(&digits, ceil_div(COARSE_CHANNELS, COLUMNS)) * COLUMNS;
   const int group = next_digit(&digits, GROUPS), part = digits;
-  first += (group * COARSE_CHANNELS + coarse_channel) * sizes.coarse.channel_step;
-  second += (group * FINE_CHANNELS + fine_channel) * sizes.fine.channel_step;
+  const item* const factors =
+      first + (group * COARSE_CHANNELS + coarse_channel) * sizes.coarse.channel_step;
+  const item* const pixels =
+      second + (group * FINE_CHANNELS + fine_channel) * sizes.fine.channel_step;
 
   Stager<Window> window;
   Stager<Columns> columns;
@@ -61,9 +63,9 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
     }
     fine[LAST] -= lead;
     columns.locate(sizes.coarse, coarse);
-    columns.fetch(first, sizes.coarse, COARSE_CHANNELS - coarse_channel, stage);
+    columns.fetch(factors, sizes.coarse, COARSE_CHANNELS - coarse_channel, stage);
     window.locate(sizes.fine, fine);
-    window.fetch(second, sizes.fine, FINE_CHANNELS - fine_channel, stage + COLUMN_WORDS);
+    window.fetch(pixels, sizes.fine, FINE_CHANNELS - fine_channel, stage + COLUMN_WORDS);
   };
   Tile tile(
       [&](unsigned row) {
@@ -79,15 +81,28 @@ KERNEL_NAMED(sum_part, THREADS, BLOCKS) {
       fetch,
       [&](int, word* stage) { columns.put(stage), window.put(stage + COLUMN_WORDS), publish(); });
 
+  const int64 start = filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
+  const auto if_it_exists = [&](int row, int column, auto use) {
+    const int channel = row / TILE_TAPS;
+    if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
+        coarse_channel + column < COARSE_CHANNELS)
+      use(filter_at(0, column, channel) + row % TILE_TAPS);
+  };
+  float total = 0;
   const auto write = [&](auto* sums, auto convert) {
-    sums += filter_at(group, coarse_channel, fine_channel) + tap_set * TILE_TAPS;
     tile.each_sum([&](int row, int column, float sum) {
-      const int channel = row / TILE_TAPS;
-      if (channel < min(TILE_CHANNELS, FINE_CHANNELS - fine_channel) &&
-          coarse_channel + column < COARSE_CHANNELS)
-        sums[filter_at(0, column, channel) + row % TILE_TAPS] = convert(sum);
+      if_it_exists(row, column, [&](int64 at) { sums[at] = convert(sum), total += sum; });
     });
   };
-  if (sizes.parts == 1) write(out, [](float sum) { return narrow(sum); });
-  else write(workspace + part * WEIGHTS, [](float sum) { return sum; });
+  if (sizes.parts > 1)
+    return write(workspace + part * WEIGHTS + start, [](float sum) { return sum; });
+  write(out + start, [](float sum) { return narrow(sum); });
+  if (total == total) return;
+#pragma unroll 1
+  for (int i = 0; i < ROW_TILES * COLUMNS / 2; ++i)
+    if_it_exists(Tile::row(i % ROW_TILES, i / ROW_TILES / 2 % 2), Tile::column(i / ROW_TILES),
+                 [&](int64 at) {
+                   if (item& weight = out[start + at]; widen(weight) != widen(weight))
+                     weight = narrow(redo_weight(first, second, sizes, start + at));
+                 });
 }

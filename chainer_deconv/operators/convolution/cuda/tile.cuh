@@ -39,6 +39,9 @@ class Tile {
     return (threadIdx.x / 32 * ROW_TILES + tile) * 16 + threadIdx.x % 32 / 4 + 8 * half;
   }
 
+  // Of a thread's i-th sum in a row tile.
+  static INLINE int column(int i) { return i / 4 * 8 + int(threadIdx.x % 4) * 2 + i % 2; }
+
   // Offset(row) is where a row starts; `word_step` leads to the next word of a vec4.
   template <class Offset>
   INLINE Tile(Offset offset, int word_step) {
@@ -114,8 +117,7 @@ class Tile {
   template <class Visit>
   INLINE void each_sum(Visit visit) const {
     UNROLLED(i, COLUMNS / 2)
-      UNROLLED(tile, ROW_TILES)
-        visit(row(tile, i / 2 % 2), i / 4 * 8 + int(threadIdx.x % 4) * 2 + i % 2, sums_[tile][i]);
+      UNROLLED(tile, ROW_TILES) visit(row(tile, i / 2 % 2), column(i), sums_[tile][i]);
   }
 
  private:

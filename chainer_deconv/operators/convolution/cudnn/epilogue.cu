@@ -1,4 +1,4 @@
-// One pass over the result of cuDNN, in place: the bias, the slope and, if MENDS, window.h.
+// One pass over the result of cuDNN, in place: the bias, the formula and, if MENDS, window.h.
 // sizes.count counts packets of WIDTH results, which lie within one channel.
 
 struct alignas(WIDTH* ITEM_BYTES) Packet {
@@ -22,13 +22,13 @@ KERNEL_NAMED(epilogue, BLOCK_THREADS, 1) {
     const real offset = bias ? widen(bias[row % (GROUPS * TARGET_CHANNELS)]) : 0;
     UNROLLED(i, WIDTH) {
       const real sum = widen(held[step].at[i]) + offset;
-      held[step].at[i] = finish(sum, slope), total += sum;
+      held[step].at[i] = finish(sum, OTHER(index * WIDTH + i), p), total += sum;
     }
-    if (bias || RECTIFIED) packets[index] = held[step];
+    if (bias || HAS_FORMULA) packets[index] = held[step];
   }
   if (!MENDS || total == total) return;
 #pragma unroll 1
   for (int i = 0; i < IN_FLIGHT * WIDTH; ++i)
     if (const number index = start + i / WIDTH * BLOCK_THREADS; index < sizes.count)
-      redo_if_nan(first, second, bias, out, sizes, slope, index * WIDTH + i % WIDTH);
+      redo_if_nan(first, second, bias, other, out, sizes, p, index * WIDTH + i % WIDTH);
 }

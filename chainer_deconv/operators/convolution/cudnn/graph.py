@@ -76,7 +76,7 @@ class _Graph:
         plan: Routine = functools.partial(self._execute, index, size)
         if self.layout.has_margins:
             plan = functools.partial(self._with_margins, plan)
-        if self.problem.dtypes[3:] or self.problem.is_rectified or self.may_spread_nan:
+        if self.problem.dtypes[3:] or self.problem.formula != "copy" or self.may_spread_nan:
             task = Task.of(self.problem, self.device.limits)
             program = planning.epilogue(task, self.may_spread_nan)
             plan = functools.partial(_in_turn, (plan, launching(self.problem, program)))

@@ -77,7 +77,12 @@ def may_spread_nan(problem: Problem, settings: Settings) -> bool:
 def epilogue(task: Task, mends: bool) -> Program:
     shape, threads = task.geometry.shape(task.which.result), task.block_threads
     width = packets.width(task.item_bytes, length := math.prod(shape[2:]))
-    constants = {"WIDTH": width, "IN_FLIGHT": packets.IN_FLIGHT, "MENDS": mends}
+    constants = {
+        "WIDTH": width,
+        "IN_FLIGHT": packets.IN_FLIGHT,
+        "MENDS": mends,
+        "HAS_FORMULA": task.formula != "copy",
+    }
     source = task.source(["gpu/window.h", "cudnn/epilogue.cu"], **constants)
     count = math.prod(shape) // width
     launch = Launch("epilogue", ceil_div(count, threads * packets.IN_FLIGHT), threads)

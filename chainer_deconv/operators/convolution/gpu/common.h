@@ -70,12 +70,14 @@ typedef struct {
   number count, parts;   // of its pieces of work, and of the partial sums of a filter gradient
 } Sizes;
 
-// All kernels take the same arguments. The bias may be null.
+// All kernels take the same arguments. The bias and the epilogue's other array may be null.
+// `arranged` is for W in a kernel's own order.
 #define KERNEL_NAMED(name, threads, blocks)                                           \
   ENTRY(threads, blocks)                                                              \
   name(GLOBAL const item* __restrict__ first, GLOBAL const item* __restrict__ second, \
-       GLOBAL const item* __restrict__ bias, GLOBAL item* __restrict__ out,           \
-       GLOBAL real* __restrict__ workspace, const Sizes sizes, const real slope)
+       GLOBAL const item* __restrict__ bias, GLOBAL const item* __restrict__ other,   \
+       GLOBAL item* __restrict__ out, GLOBAL real* __restrict__ arranged,             \
+       GLOBAL real* __restrict__ workspace, const Sizes sizes, const real p)
 
 INLINE bool is_within(number index, number size) {
   return WIDE ? (uint64)index < (uint64)size : (unsigned)index < (unsigned)size;

@@ -72,8 +72,8 @@ KERNEL_NAMED(correlate, THREADS, 1) {
   }
 
   const number start = at[LAST] * RESULTS;
-  GLOBAL item* to = out + sample * TARGET.step[0] +
-                    (group * TARGET_CHANNELS + channel) * TARGET.channel_step + start;
+  number to =
+      sample * TARGET.step[0] + (group * TARGET_CHANNELS + channel) * TARGET.channel_step + start;
   INSIDE_OUT(axis)
     if (axis > 0 && axis < LAST) to += at[axis] * TARGET.step[axis];
   UNROLLED(c, CHUNK)
@@ -81,10 +81,12 @@ KERNEL_NAMED(correlate, THREADS, 1) {
       const real offset = bias ? widen(bias[group * TARGET_CHANNELS + channel + c]) : 0;
       UNROLLED(i, RESULTS / TARGET_WIDTH)
         if (start + i * TARGET_WIDTH < TARGET.size[LAST]) {
-          Results packet;
+          const number place = to + c * TARGET.channel_step + i * TARGET_WIDTH;
+          Results packet = {{0}};
+          if (HAS_OTHER) packet = *(GLOBAL const Results*)(other + place);
           UNROLLED(j, TARGET_WIDTH)
-            packet.at[j] = finish(sums[c][i * TARGET_WIDTH + j] + offset, slope);
-          ((GLOBAL Results*)(to + c * TARGET.channel_step))[i] = packet;
+            packet.at[j] = finish(sums[c][i * TARGET_WIDTH + j] + offset, packet.at[j], p);
+          *(GLOBAL Results*)(out + place) = packet;
         }
     }
 }

@@ -1,7 +1,8 @@
-// The last step of every forward kernel.
+// The last step of every forward kernel. See Epilogue in problem.py.
 
-#include "operators/pointwise/leaky_relu.h"
+#include "operators/pointwise/chosen.h"
 
-INLINE item finish(real sum, real slope) {
-  return narrow(RECTIFIED ? LEAKY_RELU(sum, slope, (real)0) : sum);
-}
+INLINE item finish(real sum, item other, real p) { return narrow(formula(sum, widen(other), 0, p)); }
+
+// The other element of a result, in a kernel.
+#define OTHER(place) (HAS_OTHER ? other[place] : (item)0)

@@ -1,13 +1,14 @@
 """What a planner hands over: kernels to compile and launch. Planning needs no GPU."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
 from chainer_deconv.devices.kernels import Launch, Limits, Source, source
 from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
+from chainer_deconv.operators.pointwise import formulas
 
 _MOST_STEP = 1 << 16  # for a stride or dilation, which most kernels multiply as an int
 _NARROW_LIMIT = 2**31 - 2**27  # leaves room for the pixels that tiles reach past an array's end
@@ -20,6 +21,8 @@ class Program(NamedTuple):
     sizes: tuple[int, ...]  # the Sizes of common.h
     workspace_bytes: int
     is_promising: bool  # whether the rule puts it before cuDNN
+    arranged_bytes: int = 0  # If there are any, the first launch fills them from W alone.
+    arrangement: Hashable = None  # all that their order follows
 
     @property
     def number_bytes(self) -> int:
@@ -31,7 +34,9 @@ class Task(NamedTuple):
     geometry: Geometry
     item_bytes: int
     limits: Limits
-    is_rectified: bool
+    formula: str
+    has_other: bool
+    is_constant: bool
 
     @staticmethod
     def of(problem: Problem, limits: Limits) -> "Task":
@@ -40,7 +45,15 @@ class Task(NamedTuple):
         if all(a == UNIT_AXIS._replace(coarse=a.coarse, fine=a.coarse) for a in geometry.axes):
             size = math.prod(geometry.fine_size)
             geometry = geometry._replace(axes=(UNIT_AXIS._replace(coarse=size, fine=size),))
-        return Task(problem.which, geometry, item_bytes, limits, problem.is_rectified)
+        return Task(
+            problem.which,
+            geometry,
+            item_bytes,
+            limits,
+            problem.formula,
+            len(problem.inputs) > 3,
+            problem.is_constant,
+        )
 
     @property
     def sum_bytes(self) -> int:
@@ -99,7 +112,8 @@ class Task(NamedTuple):
             COARSE_CHANNELS=self.geometry.coarse_channels,
             FINE_CHANNELS=self.geometry.fine_channels,
             UPWARD=self.upward,
-            RECTIFIED=self.is_rectified,
+            CHOSEN=formulas().index(self.formula),
+            HAS_OTHER=self.has_other,
             **constants,
         )
 

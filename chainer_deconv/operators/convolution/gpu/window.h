@@ -3,7 +3,8 @@
 // is computed again, from its own window alone. That ends at the window's first NaN.
 
 INLINE void redo_if_nan(GLOBAL const item* source, GLOBAL const item* W, GLOBAL const item* bias,
-                        GLOBAL item* out, const Sizes sizes, real slope, number result) {
+                        GLOBAL const item* other, GLOBAL item* out, const Sizes sizes, real p,
+                        number result) {
   if (widen(out[result]) == widen(out[result])) return;
   const int channel = result % TARGET.step[0] / TARGET.channel_step;
   const int group = channel / TARGET_CHANNELS, to = channel % TARGET_CHANNELS;
@@ -32,5 +33,5 @@ INLINE void redo_if_nan(GLOBAL const item* source, GLOBAL const item* W, GLOBAL 
               widen(W[filter_at(group, UPWARD ? from : to, UPWARD ? to : from) + tap]);
     sum += part;
   }
-  out[result] = finish(sum + (bias ? widen(bias[channel]) : 0), slope);
+  out[result] = finish(sum + (bias ? widen(bias[channel]) : 0), OTHER(result), p);
 }

@@ -37,12 +37,15 @@ def _routine(problem: Problem, device: Queue, program: Program) -> Routine:
         with device.running():
             result = out if is_here and out.dtype == dtype else device.empty(out.shape, dtype, out)
             inputs = [device.packed(each, dtype) for each in inputs]
-            buffers = [*(each.data for each in inputs), None][:3]
-            workspace = device.workspace(program.workspace_bytes, out)
+            buffers = [*(each.data for each in inputs), None, None][:4]
+            memory = [
+                device.workspace(each, out)
+                for each in (program.arranged_bytes, program.workspace_bytes)
+            ]
             events = [event for each in inputs for event in each.events]
             for launch in launchers:
                 events = [
-                    launch((*buffers, result.data, workspace, sizes, as_sum(scalars[0])), events)
+                    launch((*buffers, result.data, *memory, sizes, as_sum(scalars[0])), events)
                 ]
             result.add_event(events[0])
             if result is not out:

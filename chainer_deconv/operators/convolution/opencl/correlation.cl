@@ -36,7 +36,7 @@ KERNEL_NAMED(arrange, BLOCK_THREADS, 1) {
     tap += own * tap_step, tap_step *= ksize(axis);
   }
   const int64 filter = filter_at(digits, UPWARD ? source : column, UPWARD ? column : source);
-  workspace[flat] = exists ? widen(second[filter + tap]) : 0;
+  arranged[flat] = exists ? widen(second[filter + tap]) : 0;
 }
 
 // Where the sum of a row and a column goes in the result, or -1. The column becomes its channel.
@@ -58,7 +58,7 @@ KERNEL_NAMED(correlate, THREADS, 1) {
   unsigned digits = BLOCK;
   const int tile = next_digit(&digits, TILES), group = next_digit(&digits, GROUPS);
   const number first_row = (number)digits * ROWS;
-  GLOBAL const real* weights = workspace + (group * TILES + tile) * (PHASE_TAPS * CHUNKS * SLAB);
+  GLOBAL const real* weights = arranged + (group * TILES + tile) * (PHASE_TAPS * CHUNKS * SLAB);
   const int first_share = THREAD / TEAM * SHARES;
   GLOBAL const item* const share =
       first + (group * SOURCE_CHANNELS + first_share) * SOURCE.channel_step;
@@ -119,7 +119,8 @@ KERNEL_NAMED(correlate, THREADS, 1) {
     UNROLLED(j, OWN_COLUMNS) {
       unsigned column = tile * COLUMNS + own_column(j);
       const number place = place_of_sum(sizes, first_row + own_row(i), group, &column);
-      if (place >= 0) out[place] = finish(sums[i][j] + (bias ? widen(bias[column]) : 0), slope);
+      if (place >= 0)
+        out[place] = finish(sums[i][j] + (bias ? widen(bias[column]) : 0), OTHER(place), p);
       total += sums[i][j];
     }
   if (PHASE_TAPS * ALL_PHASES == TAPS || total == total) return;
@@ -127,6 +128,6 @@ KERNEL_NAMED(correlate, THREADS, 1) {
   for (int i = 0; i < OWN_ROWS * OWN_COLUMNS; ++i) {
     unsigned column = tile * COLUMNS + own_column(i % OWN_COLUMNS);
     const number place = place_of_sum(sizes, first_row + own_row(i / OWN_COLUMNS), group, &column);
-    if (place >= 0) redo_if_nan(first, second, bias, out, sizes, slope, place);
+    if (place >= 0) redo_if_nan(first, second, bias, other, out, sizes, p, place);
   }
 }

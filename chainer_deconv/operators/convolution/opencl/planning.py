@@ -127,8 +127,9 @@ def _correlations(task: Task) -> Iterator[Program]:
                 Launch("correlate", tiles * ceil_div(rows, tile.rows), tile.threads),
             ),
             task.sizes(pieces, rows),
-            arranged * task.sum_bytes,
+            0,
             True,
+            arranged * task.sum_bytes,
         )
 
 

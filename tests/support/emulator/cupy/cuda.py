@@ -63,6 +63,9 @@ class Stream:
         assert self.captured is None and self is not Stream.null
         self.captured = []
 
+    def is_capturing(self):
+        return self.captured is not None
+
     def end_capture(self):
         work, self.captured = self.captured, None
         return types.SimpleNamespace(launch=lambda: [enqueue(each) for each in work])
