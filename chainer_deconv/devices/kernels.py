@@ -17,6 +17,7 @@ class Limits(NamedTuple):
     shared_per_multiprocessor: int
     threads: int = 1024  # in a block
     is_cpu: bool = False
+    tf32_gain: float = 8  # its rate of TF32 products over that of plain float32 ones
 
 
 class Launch(NamedTuple):

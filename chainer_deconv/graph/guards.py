@@ -62,6 +62,8 @@ def _is_at_home(module: Any) -> bool:
 def _is_stock(owner: type, member: Any) -> bool:
     member = member.fget if isinstance(member, property) else member
     member = beneath(member.__func__ if isinstance(member, staticmethod | classmethod) else member)
+    if type(member).__module__.startswith("cupy."):  # An update rule keeps its compiled kernel.
+        return True
     if not inspect.isfunction(member):
         return isinstance(member, type | types.WrapperDescriptorType) or not (
             callable(member) or isinstance(member, functools.partialmethod)

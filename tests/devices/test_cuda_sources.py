@@ -1,13 +1,12 @@
 """Compile the CUDA sources with NVRTC, which needs no GPU."""
 
 import pytest
-from gpus import DEVICES
+from gpus import DEVICES, cuda_programs
 from layers import TABLE, problem
 
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import kernels
-from chainer_deconv.devices.cuda import compiling, packets
-from chainer_deconv.operators.convolution.cuda import planning
+from chainer_deconv.devices.cuda import compiling, packets, rates
 from chainer_deconv.operators.convolution.cudnn.planning import epilogue
 from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.convolution.gpu.program import Task
@@ -54,11 +53,16 @@ def test_other_operators(file, capability, size):
 @pytest.mark.parametrize("which", Pass)
 def test_kernels(device, dtype, which):
     task = problem(TABLE["kernel 4, stride 2"], dtype, which)
-    programs = planning.programs(task, Settings(), DEVICES[device])
+    programs = cuda_programs(task, Settings(), DEVICES[device])
     assert programs
     programs.append(epilogue(Task.of(task, DEVICES[device]), mends=True))
     for source in {program.source.files: program.source for program in programs}.values():
         compile_for(DEVICES[device].capability, source)
+
+
+@pytest.mark.parametrize("capability", [80, 120])
+def test_the_rates(capability):
+    compile_for(capability, rates.SOURCE)
 
 
 def test_only_integers_reach_the_compiler():

@@ -60,13 +60,13 @@ def test_the_inner_kernels_become_one_graph(backend, monkeypatch):
 @pytest.mark.parametrize("backend", ["cupy"], indirect=True)
 def test_threads_with_their_own_streams_share_the_arranged_weights(backend):
     model = chainer.Sequential(*[L.Convolution2D(32, 32, 3, pad=1) for _ in range(7)])
-    inputs = [sample(1, 32, 8 + i % 2, 8) + i for i in range(60)]
+    inputs = [sample(1, 32, 8 + i % 2, 8) * (1 + i) for i in range(60)]
     wanted, net = [expected(model, x) for x in inputs], frozen(model.to_device(0))
     streams = lambda: backend.xp.cuda.Stream(non_blocking=True).use()  # noqa: E731
     with ThreadPoolExecutor(3, initializer=streams) as pool:
         found = [*pool.map(lambda x: net(backend.xp.asarray(x)).get(), inputs)]
     for y, want in zip(found, wanted, strict=True):
-        assert_close(y, want)
+        assert np.linalg.norm(y - want) < 1e-5 * np.linalg.norm(want)
     assert all(s.operation.store.kept for p in net._programs._made.values() for s in p.trace.steps)
 
 

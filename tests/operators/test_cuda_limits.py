@@ -69,5 +69,5 @@ def test_past_two_to_the_31(xp, name):
 @pytest.mark.xdist_group("much memory")
 def test_a_parameter_past_two_to_the_31(xp):
     parameter = xp.ones(2**31 + 9, "e")
-    update.run("sgd", [[parameter], [parameter]], (0.25,))
+    update.run("sgd", [[parameter], [parameter]], [(0.25,)])
     assert_close(parameter[-20:], np.full(20, 0.75))

@@ -123,6 +123,17 @@ def test_a_gpu_updates_as_stock_does_on_the_cpu(kernels, name):
     assert kernels.count("divide") == 4 and name.partition(",")[0] in kernels
 
 
+@pytest.mark.gpu
+@pytest.mark.hardware
+@pytest.mark.parametrize("name", ["sgd", "adam"])
+def test_an_update_of_chainers_own_does_not_count_as_a_replaced_method(kernels, name):
+    optimizer = OPTIMIZERS[name]().setup(L.Linear(3, 2).to_device(0))
+    for families in [], None:
+        with chainer_deconv.patch(only=families):
+            optimizer.update(F.sum, optimizer.target.W)
+    assert name in kernels
+
+
 def test_gradients_that_are_replaced_or_broadcast(kernels):
     def replace(optimizer):
         gradient = optimizer.target[0].W.grad_var

@@ -5,7 +5,7 @@ import types
 import numpy as np
 import pytest
 from emulator import emulation
-from gpus import DEVICES
+from gpus import DEVICES, cuda_programs
 from layers import DEEP, TABLE, check_candidates, problem, random_layer
 from reference import Layer
 from windows import check_gradient_windows, check_windows
@@ -14,7 +14,6 @@ from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda.compiling import DIALECT
 from chainer_deconv.engine.operator import Candidate
-from chainer_deconv.operators.convolution.cuda import planning
 
 pytestmark = pytest.mark.tools
 
@@ -46,7 +45,7 @@ def emulated(seed, multiprocessors):
             multiprocessors=multiprocessors
         )
         by_kind = {}
-        for program in planning.programs(problem, Settings(), limits):
+        for program in cuda_programs(problem, Settings(), limits):
             by_kind.setdefault(program.name.partition(",")[0], []).append(program)
         chosen = [programs[seed % len(programs)] for programs in by_kind.values()]
         return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in chosen]
@@ -73,7 +72,7 @@ def test_random_layers_with_wide_indices(seed, monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_boxes_that_follow_a_dilation(dtype):
     def candidates(problem):
-        programs = planning.programs(problem, Settings(), DEVICES["H100"])
+        programs = cuda_programs(problem, Settings(), DEVICES["H100"])
         chosen = [each for each in programs if each.name.endswith(("spread", " 3 taps"))][:1]
         return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in chosen]
 
@@ -84,7 +83,7 @@ def test_boxes_that_follow_a_dilation(dtype):
 @pytest.mark.parametrize(("batch", "is_whole"), [(1, True), (80, False)])
 def test_weights_that_are_split_early_or_late(batch, is_whole, seed):
     layer = Layer((8, 8), 3, 1, 1, batch=batch, c_in=40, c_out=8)
-    planned = planning.programs(problem(layer, "float32"), Settings(), DEVICES["H100"])
+    planned = cuda_programs(problem(layer, "float32"), Settings(), DEVICES["H100"])
     assert dict(planned[0].source.constants)["WHOLE"] == is_whole
     assert all(check(layer, seed))
 

@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
-from gpus import DEVICES
+from gpus import DEVICES, cuda_programs
 from layers import TABLE, problem, random_layer
 from reference import Layer
 
+from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
+from chainer_deconv.devices.cuda import rates
 from chainer_deconv.operators.convolution.cuda import planning
 from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.convolution.gpu.program import _divisor
@@ -25,7 +27,7 @@ LARGE = [
 
 
 def programs(layer, device="H100", dtype="float32", which=Pass.DECONVOLUTION, **settings):
-    return planning.programs(problem(layer, dtype, which), Settings(**settings), DEVICES[device])
+    return cuda_programs(problem(layer, dtype, which), Settings(**settings), DEVICES[device])
 
 
 def kinds(found):
@@ -88,6 +90,56 @@ def test_float32_is_exact_unless_tf32_is_allowed(setting, exact):
     assert {dict(r.source.constants)["EXACT"] for r in programs(DENSE, tensor_core=setting)} == {
         exact
     }
+
+
+@pytest.mark.parametrize(
+    ("device", "is_first"),
+    [
+        ("A100", True),
+        ("H100", True),
+        ("RTX 3090", False),
+        ("RTX 4090", False),
+        ("RTX 5090", False),
+        ("T4", False),
+    ],
+)
+@pytest.mark.parametrize("which", Pass)
+def test_split_float32_goes_before_cudnn_only_where_tensor_cores_pay(device, is_first, which):
+    def goes_first(layer, dtype="float32", **settings):
+        found = planning.options(problem(layer, dtype, which), Settings(**settings), limits)
+        return any(each.is_promising for each in found)
+
+    limits = DEVICES[device]
+    assert goes_first(DENSE) == is_first
+    assert (
+        goes_first(DENSE, "float16") == goes_first(DENSE, tensor_core="always") == (device != "T4")
+    )
+    if device != "T4":
+        assert rates.published_gain(limits.capability) == limits.tf32_gain
+        assert (
+            goes_first(Layer((32, 32), 4, 2, 1, c_in=64, c_out=3))
+            or which is not Pass.DECONVOLUTION
+        )
+
+
+@pytest.mark.gpu
+@pytest.mark.hardware
+def test_the_gain_of_tensor_cores_is_measured_once(no_rankings, monkeypatch):
+    if (device := devices.gpu(0)).limits.capability < 80:
+        pytest.skip("needs TF32")
+    measured, measure = [], rates.measured_gain
+    monkeypatch.setattr(
+        rates, "measured_gain", lambda d: measured.append(measure(d)) or measured[0]
+    )
+    assert rates.tf32_gain.__wrapped__(device, True) and not measured
+    first, second = (rates.tf32_gain.__wrapped__(device, False) for _ in range(2))
+    assert len(measured) == 1 and first == second in rates.GAINS
+
+
+@pytest.mark.parametrize("which", Pass)
+def test_a_light_layer_has_one_kernel_from_one_power_of_two_to_the_next(which):
+    layers = [Layer((h, w), 4, 2, 1, c_in=16, c_out=3) for h in (17, 24, 31) for w in range(17, 32)]
+    assert len({programs(each, which=which)[0].source for each in layers}) == 1
 
 
 def test_wide_indices_only_where_needed():

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from gpus import DEVICES
+from gpus import DEVICES, cuda_programs
 from layers import check_candidates, offered_by, problem
 from reference import Layer
 
 from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
-from chainer_deconv.operators.convolution.cuda import planning, tiles
+from chainer_deconv.operators.convolution.cuda import tiles
 from chainer_deconv.operators.convolution.geometry import Pass
 
 SHARES, LAYERS = 10, 200  # in each share; all three passes of each are planned
@@ -43,7 +43,7 @@ def shared_bytes(layer, dtype, limits):
     return {
         (which, program.name): max(launch.shared_bytes for launch in program.launches)
         for which in Pass
-        for program in planning.programs(problem(layer, dtype, which), Settings(), limits)
+        for program in cuda_programs(problem(layer, dtype, which), Settings(), limits)
     }
 
 

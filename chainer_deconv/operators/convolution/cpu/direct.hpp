@@ -37,10 +37,19 @@ class Direct {
   void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
 
  private:
-  struct Workspace {
+  // Where a box lies in the two arrays.
+  struct Place {
+    Index number = -1, length = 0;
+    Runs reads, writes;
+    bool is_in_place =
+        false;  // If it lies in the result as it does in a plane, it is summed there.
+  };
+
+  struct alignas(128) Workspace {
     Buffer<T> source, target;
     Lookahead lookahead;
-    Runs packed;  // The source is zero outside these.
+    Place place, coming;
+    Index packed_group = -1;  // whose every channel the source holds
   };
 
   // Target planes whose taps have the same offsets, and so can be rows of one product.
@@ -53,76 +62,101 @@ class Direct {
     Buffer<T> packed;
   };
 
+  // Some channels of the target, in one box.
+  struct Unit {
+    Index box, group, first, count;
+  };
+
+  Unit unit_at(Index number) const {
+    const Index chunks = ceil_div(target_.channels, target_chunk_),
+                first = number % chunks * target_chunk_;
+    return {number / chunks / job_.groups, number / chunks % job_.groups, first,
+            std::min(target_chunk_, target_.channels - first)};
+  }
+
+  Place place_of(Index number) const {
+    const Planes::Box box = planes_.box_at(number);
+    Place found{number, box.length, planes_.runs(box, source_, true),
+                planes_.runs(box, target_, false)};
+    found.is_in_place = found.writes.is_plain(box.length, sizeof(T)) && target_.item == sizeof(T) &&
+                        planes_.target_planes == 1;
+    return found;
+  }
+
   void correlate() {
     if (leaves_gaps()) fill_with_bias();
     const std::vector<Family> families = make_families();
     const Indices channel_rows = multiples(target_chunk_, target_.channel_stride / sizeof(T));
-    const Index chunks = ceil_div(target_.channels, target_chunk_), units = job_.groups * chunks;
-    // Sharing out a box's channels repeats its packing, which groups do not have in common anyway.
-    const Index wanted = team_.size() > 1 ? ceil_div(6 * team_.size(), boxes_) : 1;
-    const Index shares = std::min(wanted, units);
-    team_.run(boxes_ * shares, [&](Index item, int member) {
-      const Planes::Box box = planes_.box_at(item / shares);
-      const Runs reads = planes_.runs(box, source_, true),
-                 writes = planes_.runs(box, target_, false);
+    const Index units = boxes_ * job_.groups * ceil_div(target_.channels, target_chunk_);
+    const Index items = std::min<Index>(units, 64 * team_.size());
+    team_.run(items, [&](Index item, int member) {
       Workspace& own = workspace_[member];
-      const Index size = times(source_chunk_, source_step_);
-      if (!reads.fills_the_same(own.packed)) own.source.zeros(size), own.packed = reads;
-      T* const source = own.source.data();
-      // A box that lies in the result as it does in a plane is summed there.
-      const bool in_place = writes.is_plain(box.length, sizeof(T)) && target_.item == sizeof(T) &&
-                            planes_.target_planes == 1;
-      T* const planes = own.target.reserve(in_place ? 0 : times(target_chunk_, target_step_));
-      const Index share = item % shares, begin = units * share / shares;
-      for (Index unit = begin; unit < units * (share + 1) / shares; ++unit) {
-        const Index group = unit / chunks, first = unit % chunks * target_chunk_;
-        const Index count = std::min(target_chunk_, target_.channels - first);
-        const bool is_packed = source_chunk_ == source_.channels && unit > begin && first > 0;
-        T* const target =
-            in_place ? reinterpret_cast<T*>(target_.channel(group, first) + writes.runs[0].bytes)
-                     : planes;
-        const T* const bias = in_place && job_.bias ? static_cast<const T*>(job_.bias) +
-                                                          group * target_.channels + first
-                                                    : nullptr;
-        for (Index from = 0; from < source_.channels; from += source_chunk_) {
-          Team::check_interruption();
-          const Index depth = std::min(source_chunk_, source_.channels - from);
-          if (!is_packed) pack(source_, group, from, depth, reads, source, source_step_);
-          Lookahead& lookahead = own.lookahead;
-          if (const Index next = from + depth; next < source_.channels) {
-            expect(source_, group, next, std::min(depth, source_.channels - next), reads,
-                   lookahead);
-          } else {
-            if (!in_place) expect(target_, group, first, count, writes, lookahead);
-            if (Array other = target_; (other.data = const_cast<char*>(job_.epilogue.other)))
-              expect(other, group, first, count, writes, lookahead);
-            const bool has_next = unit + 1 == units && item + 1 < boxes_ * shares;
-            if (in_place && unit + 1 < units && first + count < target_.channels)
-              expect(target_, group, first + count,
-                     std::min(count, target_.channels - first - count), writes, lookahead);
-            if (has_next && reads.runs.size() <= 16) {
-              const Planes::Box coming = planes_.box_at(item / shares + 1);
-              expect(source_, 0, 0, source_chunk_, planes_.runs(coming, source_, true), lookahead);
-              if (in_place)
-                expect(target_, 0, 0, target_chunk_, planes_.runs(coming, target_, false),
-                       lookahead);
-            }
-          }
-          for (const Family& family : families) {
-            const T* weights =
-                family.weights + from * family.taps_per_plane +
-                (group * target_.channels + first) * family.planes * family.weights_row;
-            lookahead.multiply(kernels_,
-                               {count * family.planes, box.length, depth * family.taps_per_plane,
-                                weights, family.weights_row, 1, source, family.source_rows.data(),
-                                target, (in_place ? channel_rows : family.target_rows).data(),
-                                from > 0, from + depth == source_.channels ? bias : nullptr},
-                               depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
-          }
-        }
-        unpack(group, first, count, writes, in_place ? nullptr : planes);
+      for (Index number = units * item / items; number < units * (item + 1) / items; ++number) {
+        const Unit unit = unit_at(number), next = unit_at(std::min(number + 1, units - 1));
+        if (unit.box != own.place.number) enter(unit.box, own);
+        if (next.box != unit.box) own.coming = place_of(next.box);
+        complete(unit, next, families, channel_rows, own);
       }
     });
+  }
+
+  // What no run covers must be zero. Most boxes have the same runs as the one before.
+  void enter(Index box, Workspace& own) const {
+    if (own.coming.number != box) own.coming = place_of(box);
+    if (!own.coming.reads.fills_the_same(own.place.reads))
+      own.source.zeros(times(source_chunk_, source_step_));
+    std::swap(own.place, own.coming);
+    own.packed_group = -1;
+  }
+
+  void complete(const Unit& unit, const Unit& next, const std::vector<Family>& families,
+                const Indices& channel_rows, Workspace& own) const {
+    const auto [_, group, first, count] = unit;
+    const Place& place = own.place;
+    const Index channel = group * target_.channels + first;
+    T* const source = own.source.data();
+    T* const sums =
+        place.is_in_place
+            ? reinterpret_cast<T*>(target_.channel(group, first) + place.writes.runs[0].bytes)
+            : own.target.reserve(times(target_chunk_, target_step_));
+    const T* const bias =
+        place.is_in_place && job_.bias ? static_cast<const T*>(job_.bias) + channel : nullptr;
+    for (Index from = 0, depth; from < source_.channels; from += depth) {
+      Team::check_interruption();
+      depth = std::min(source_chunk_, source_.channels - from);
+      if (own.packed_group != group)
+        pack(source_, group, from, depth, place.reads, source, source_step_);
+      if (depth == source_.channels) own.packed_group = group;
+      const Index rest = source_.channels - from - depth;
+      if (rest)
+        expect(source_, group, from + depth, std::min(depth, rest), place.reads, own.lookahead);
+      else expect_after(unit, next, own);
+      for (const Family& family : families) {
+        const T* weights = family.weights + from * family.taps_per_plane +
+                           channel * family.planes * family.weights_row;
+        own.lookahead.multiply(
+            kernels_,
+            {count * family.planes, place.length, depth * family.taps_per_plane, weights,
+             family.weights_row, 1, source, family.source_rows.data(), sums,
+             (place.is_in_place ? channel_rows : family.target_rows).data(), from > 0,
+             rest ? nullptr : bias},
+            depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
+      }
+    }
+    unpack(group, first, count, place.writes, place.is_in_place ? nullptr : sums);
+  }
+
+  // The memory that is used between a unit's last product and the end of the next one's first.
+  void expect_after(const Unit& unit, const Unit& next, Workspace& own) const {
+    const Place &place = own.place, &coming = next.box == unit.box ? place : own.coming;
+    if (!place.is_in_place)
+      expect(target_, unit.group, unit.first, unit.count, place.writes, own.lookahead);
+    if (Array other = target_; (other.data = const_cast<char*>(job_.epilogue.other)))
+      expect(other, unit.group, unit.first, unit.count, place.writes, own.lookahead);
+    if (coming.is_in_place)
+      expect(target_, next.group, next.first, next.count, coming.writes, own.lookahead);
+    if (next.box != unit.box || next.group != own.packed_group)
+      expect(source_, next.group, 0, source_chunk_, coming.reads, own.lookahead);
   }
 
   void filter_gradient() {

@@ -1,7 +1,6 @@
 """Schedule the direct method of direct.hpp."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,16 +9,14 @@ from chainer_deconv.operators.convolution.cpu.schedule import (
     ITEMS,
     PARTIAL_SUM_BYTES,
     Schedule,
+    Sizes,
     Vectors,
     fit_box,
 )
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
-TC = int(os.environ.get("TC", 24))
-SC = int(os.environ.get("SC", 128))
-CACHE_BYTES = (
-    int(os.environ.get("CB", 320)) << 10
-)  # for one thread's planes: well within a second-level cache
+CACHE_BYTES = 320 << 10  # for one thread's planes: well within a second-level cache
+PACKING_CYCLES, WEIGHT_CYCLES, BOX_CYCLES = 0.5, 0.25, 4000  # with the wait for a shared cache
 MOST_FOOTPRINT = 1 << 18  # elements under one window, which must fit a plane
 
 
@@ -68,8 +65,10 @@ def _schedule(
     unit = 1 if alike > 12 else 6 // math.gcd(6, alike)
     if is_gradient:
         source_chunk, target_chunk = even(sources, 128 // source_planes), even(targets, 64, 4)
-    elif sources * source_planes <= SC:  # packed once for all the target's channels
-        source_chunk, target_chunk = sources, even(targets, TC // target_planes, unit)
+    elif sources * source_planes <= 128:  # packed once for all the target's channels
+        # Short sums wait for the stores, and many channels at once would evict each other's lines.
+        rows = 6 if sources * geometry.taps <= 32 * target_planes else 24
+        source_chunk, target_chunk = sources, even(targets, rows // target_planes, unit)
     else:
         target_chunk = even(targets, 192 // target_planes, unit)
         source_chunk = even(sources, (16 if targets * target_planes <= 24 else 64) // source_planes)
@@ -89,6 +88,23 @@ def _schedule(
     units = geometry.groups * chunks * (ceil_div(sources, source_chunk) if is_gradient else 1)
     parts = ceil_div(ITEMS, units)
     parts = min(parts, 1 + PARTIAL_SUM_BYTES // (weights * vectors.item_bytes))
+
+    def shared(whole: Sequence[int], threads: int) -> Sequence[int]:
+        """Threads that share a box each pack it, so smaller ones may be quicker. No sum changes."""
+
+        def cycles(box: Sequence[int]) -> float:
+            (length, plane), count = _flat_sizes(box, halos), math.prod(map(ceil_div, pixels, box))
+            own = ceil_div(count * units, threads)
+            packed = ceil_div(own * packings, chunks) + (packings < chunks and own % chunks > 0)
+            unit_weights = weights / units * (ceil_div(length, vectors.lanes) / 2 + WEIGHT_CYCLES)
+            return own * unit_weights + packed * (
+                sources * source_planes * plane * PACKING_CYCLES + BOX_CYCLES
+            )
+
+        rooms = [_flat_sizes(whole, halos)[1] * share // 16 for share in (12, 8, 6, 4, 3, 2, 1)]
+        return min(
+            [whole, *[fit_box(pixels, halos, cut_costs, max(n, 64)) for n in rooms]], key=cycles
+        )
 
     def schedule(box: Sequence[int]) -> Schedule:
         length, plane = _flat_sizes(box, halos)
@@ -126,12 +142,18 @@ def _schedule(
         if upward and target_planes < math.prod(axis.stride for axis in geometry.axes):
             terms["gap"] = math.prod(geometry.shape(Role.FINE))
             terms["gap_channel"] = geometry.batch * geometry.groups * targets
-        sizes = (tuple(box), unfolded, (source_chunk, target_chunk, parts))
+
+        def sizes(threads: int) -> Sizes:
+            own = (
+                box if is_gradient or threads == 1 or boxes > 8 * threads else shared(box, threads)
+            )
+            return tuple(own), unfolded, (source_chunk, target_chunk, parts)
+
         items = units * (min(parts, boxes) if is_gradient else boxes)
-        return Schedule(name, "direct", lambda threads: sizes, terms, footprint(box), items)
+        return Schedule(name, "direct", sizes, terms, footprint(box), items)
 
     # A plane is as large as the cache allows, while that leaves enough pieces of work.
-    room = CACHE_BYTES // vectors.item_bytes
+    room = CACHE_BYTES // vectors.item_bytes // (1 if any(halos[:-1]) or is_gradient else 2)
     room //= source_chunk * source_planes + target_chunk * target_planes
     shared_out = _flat_sizes(pixels, halos)[1] * geometry.groups * chunks // (ITEMS // 4)
     room = min(room, 1024 if is_gradient and targets > 1 else 4608, max(shared_out, 512))

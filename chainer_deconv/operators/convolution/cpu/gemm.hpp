@@ -13,7 +13,8 @@
 // As chosen by gemm.py.
 struct GemmSchedule {
   bool along_taps;
-  bool transposes_coarse;        // instead of the columns, for a filter gradient along the pixels
+  // A filter gradient along the pixels: the coarse array, not the columns. A linear layer: its W.
+  bool transposes;
   bool reads_W_in_place;         // where it can: packing pays only if W is used several times
   Index channels, taps, pixels;  // in a block
   Index parts;                   // of the pixels, each with its own sum of the filter gradient
@@ -68,7 +69,7 @@ class Gemm {
     }
   };
 
-  struct Workspace {
+  struct alignas(128) Workspace {
     Block W, coarse, columns, transposed, sums;
     Unfolding unfolding;
     Lookahead lookahead;
@@ -109,6 +110,15 @@ class Gemm {
         const Block& W =
             upward ? read_W(group, taps, channels, own) : read_W(group, channels, taps, own);
         const Block& columns = gather(source, taps, pixels, schedule_.along_taps, own.columns, own);
+        if (is_linear_ && pixels.count > 32 && (number + 1) * step < depth) {
+          const Range next = part(number + 1, step, depth);
+          expect_W(group, upward ? next : channels, upward ? channels : next, own);
+          own.lookahead.expect(
+              source.image.data + pixels.first * source.pixels.leading_stride +
+                  next.first * source.image.strides[0],
+              source.image.strides[0] == source.image.item ? next.count * source.image.item : 0,
+              pixels.count, source.pixels.leading_stride);
+        }
         if (!schedule_.along_taps) {
           const bool is_last = (number + 1) * step >= depth;
           const Index coming = item + is_last;
@@ -120,6 +130,8 @@ class Gemm {
           if (is_last) expect(target, channels, pixels, own, true);
         }
         if (upward) multiply(columns, false, W, sums, true, own);
+        else if (schedule_.transposes && coarse_by_pixel_)
+          multiply(columns, false, transpose(W, taps.count, own), sums, true, own);
         else if (!schedule_.along_taps) multiply(W, false, columns, sums, true, own);
         else if (coarse_by_pixel_) dots(columns, W, sums);
         else dots(W, columns, sums);
@@ -216,7 +228,7 @@ class Gemm {
     const Index across = ceil_div(taps_, schedule_.taps),
                 down = ceil_div(channels_, schedule_.channels);
     const bool along_taps = schedule_.along_taps,
-               is_transposed = !along_taps && schedule_.transposes_coarse;
+               is_transposed = !along_taps && schedule_.transposes;
     const PartialSums<T> partial(job_, parts);
     team_.run(parts * job_.groups * down * across, [&](Index item, int member) {
       Workspace& own = workspaces_[member];
@@ -276,7 +288,7 @@ class Gemm {
   }
 
   void expect_W(Index group, Range channels, Range taps, Workspace& own) const {
-    if (schedule_.reads_W_in_place) return;
+    if (schedule_.reads_W_in_place && !schedule_.transposes) return;
     own.lookahead.expect(
         job_.W + job_.filter_bytes(group, channels.first, 0) + taps.first * job_.W_item,
         taps.count * job_.W_item, channels.count, taps_ * job_.W_item);

@@ -64,6 +64,30 @@ class _Gemm:
         terms["block"] = down * across * (ceil_div(self.taps, taps) + 2)
         return self._schedule(terms, lambda threads: self._sizes(*blocks(threads)))
 
+    def linear_convolution(self) -> Schedule:
+        """For many samples, W is transposed block by block."""
+        depth, wholes = even(self.taps, DEPTH, self.lanes), (self.channels, self.pixels)
+        most = self.side * 3 // 4, self.side * 3 // 4
+
+        def sizes(threads: int) -> Sizes:
+            channels, pixels = _shared_out(
+                wholes, most, (self.lanes, 1), self.geometry.groups, threads
+            )
+            return (True, True, True), *self._sizes(channels, depth, pixels)[1:]
+
+        down, across = map(ceil_div, wholes, most)
+        vectors = self.pixels * ceil_div(self.channels, self.lanes)
+        terms: dict[str, float] = {
+            "product": vectors * self.taps,
+            "update": vectors * ceil_div(self.taps, depth),
+        }
+        terms["narrow"] = terms["product"] * self._narrowness(self.pixels, self.channels)
+        terms["transposed"] = terms["weight_in_place"] = self.channels * self.taps * across
+        terms["coarse"] = self.taps * self.pixels * down
+        terms["result"] = self.channels * self.pixels
+        terms["block"] = down * across * (ceil_div(self.taps, depth) + 2)
+        return self._schedule(terms, sizes)._replace(name="gemm along the channels")
+
     def linear_deconvolution(self) -> Schedule:
         is_wide = self.in_place and self.taps > self.side  # Many long rows would evict each other.
         depth = even(self.channels, DEPTH // 8 if is_wide else DEPTH)
@@ -225,6 +249,8 @@ class _Gemm:
 def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
     for along_taps in False, True:
         gemm = _Gemm(which, geometry, vectors, along_taps)
+        if which is Pass.CONVOLUTION and gemm.is_linear:
+            yield gemm.linear_convolution()
         if which is Pass.DECONVOLUTION and gemm.is_linear:
             yield gemm.linear_deconvolution()
         elif which is Pass.DECONVOLUTION:
@@ -242,7 +268,7 @@ def _boxes(geometry: Geometry) -> set[tuple[tuple[int, ...], int]]:
     cut_costs[-1] += 16 * geometry.axes[-1].stride
     for taps in SIDE, SIDE // 4, 1:
         channels = even(geometry.fine_channels, ceil_div(taps, geometry.taps))
-        for pixels in SIDE, 4 * SIDE, 16 * SIDE, BOX_ELEMENTS:
+        for pixels in SIDE // 16, SIDE // 4, SIDE, 4 * SIDE, 16 * SIDE, BOX_ELEMENTS:
             room = pixels * math.prod(min(axis.stride, axis.fine) for axis in geometry.axes)
             room = max(min(room, BOX_ELEMENTS // channels), 1)
             found.add((tuple(fit_box(sizes, [0] * len(sizes), cut_costs, room)), channels))

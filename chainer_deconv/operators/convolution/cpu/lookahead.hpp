@@ -22,6 +22,11 @@ class Lookahead {
     if (apart) expect(start + apart, bytes, rows, row_stride);
   }
 
+  template <class T>
+  void expect(const T* start, Index count) {
+    expect(reinterpret_cast<const char*>(start), count * sizeof(T), 1, 0);
+  }
+
   // As multiply_in_slabs. Afterwards nothing is expected.
   template <class T>
   void multiply(const Kernels<T>& kernels, Product<T> whole, Index lines) {
@@ -30,8 +35,7 @@ class Lookahead {
     const Index one = Index(1) << Fetches::fraction_bits,
                 last = (std::exchange(count_, 0) - 1) * one;
     Fetches fetches{lines_.data(), 0, last, std::min(last / periods, one)};
-    static const bool off = getenv("NOPF");
-    if (last > 0 && !off) whole.fetches = &fetches;
+    if (last > 0) whole.fetches = &fetches;
     multiply_in_slabs(kernels, whole, lines);
   }
 

@@ -19,7 +19,7 @@ class PartialSums {
   T* operator[](Index part) const { return part ? others_.data() + (part - 1) * size_ : result_; }
 
   void add_up(Team& team) const {
-    const Index piece = 4096;
+    const Index piece = std::clamp<Index>(round_up(size_ / team.size() / 2, 64), 64, 4096);
     team.run(parts_ > 1 ? ceil_div(size_, piece) : 0, [&](Index item, int) {
       const Index stop = std::min((item + 1) * piece, size_);
       for (Index part = 1; part < parts_; ++part) {

@@ -69,7 +69,8 @@ class Headroom {
            Team& team)
       : job_(job), kernels_(kernels) {
     list_taps(axes);
-    const Index channels = job.target().channels, together = ceil_div(256, job.taps),
+    const Index channels = job.target().channels,
+                together = std::min(ceil_div(256, job.taps), ceil_div(channels, team.size())),
                 chunks = ceil_div(channels, together);
     std::vector<std::vector<T>> least(team.size(), std::vector<T>(feeding_.size(), INFINITY));
     team.run(job.groups * chunks, [&](Index item, int member) {

@@ -4,6 +4,7 @@
 #include "filters.hpp"
 #include "guard.hpp"
 #include "kept.hpp"
+#include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "devices/cpu/src/team.hpp"
 
@@ -64,10 +65,11 @@ class Winograd {
   void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
 
  private:
-  struct Workspace {
+  struct alignas(128) Workspace {
     typename Side<T>::Workspace side;
     typename Filters<T>::Workspace filters;
     Buffer<T> down, across, shared, peaks;
+    Lookahead lookahead;
   };
 
   // A deconvolution's boxes overlap, so that each completes its pixels and none adds to another's.
@@ -157,8 +159,12 @@ class Winograd {
       const auto block = block_at(group, number, strip);
       transform_W(block, points_of(item % shares, shares), workspace_[member],
                   [&](Index column, Index point, const T* matrix) {
-                    std::copy_n(matrix, filters_.rows(block) * filters_.columns,
-                                all + kept_at(group, strip, number, column, point));
+                    if (!(flags() & 8))
+                      std::copy_n(matrix, filters_.rows(block) * filters_.columns,
+                                  all + kept_at(group, strip, number, column, point));
+                    else
+                      kernels_.publish(matrix, filters_.rows(block) * filters_.columns,
+                                       all + kept_at(group, strip, number, column, point));
                   });
     });
   }
@@ -168,6 +174,7 @@ class Winograd {
     TileBox box;
     Index group;
     const T* source;
+    bool is_far = false;  // whether other cores have made it
     T* result = nullptr;  // of one strip
   };
 
@@ -180,11 +187,20 @@ class Winograd {
       const auto add_product = [&](Index column, Index point, const T* matrix) {
         for (const Spectra* each = first; each != stop; ++each) {
           const Index tiles = product(each->box.tiles);
-          kernels_.multiply({tiles, filters_.columns, filters_.rows(block),
-                             each->source + (number * spectrum_size_ + point * tiles) * pitch_,
-                             pitch_, 1, matrix, panel_rows_.data(),
-                             each->result + point * tiles * across_.width + column,
-                             tile_rows_.data(), number > 0});
+          const T* const a = each->source + (number * spectrum_size_ + point * tiles) * pitch_;
+          // Both operands of the next point follow those of this one.
+          if (each->is_far && (flags() & 16))
+            workspace.lookahead.expect(a + tiles * pitch_, tiles * pitch_);
+          if (schedule_.keeps_W && each == first && (flags() & 32))
+            workspace.lookahead.expect(matrix + filters_.rows(block) * filters_.columns,
+                                       filters_.rows(block) * filters_.columns);
+          workspace.lookahead.multiply(
+              kernels_,
+              {tiles, filters_.columns, filters_.rows(block), a, pitch_, 1, matrix,
+               panel_rows_.data(), each->result + point * tiles * across_.width + column,
+               tile_rows_.data(), number > 0, nullptr, nullptr,
+               number == 0 && each->is_far && (flags() & 64)},
+              1);
         }
       };
       if (!schedule_.keeps_W) transform_W(block, visits, workspace, add_product);
@@ -271,7 +287,8 @@ class Winograd {
       std::vector<Spectra> round;
       for (Index unit = first; unit < first + count; ++unit) {
         reserve(workspace_[unit - first]);
-        round.push_back({box_at(unit % boxes), unit / boxes, workspace_[unit - first].down.data()});
+        round.push_back({box_at(unit % boxes), unit / boxes, workspace_[unit - first].down.data(),
+                         team_.size() > 1});
       }
       team_.run(count * down_.strips, [&](Index item, int member) {
         const Index i = item / down_.strips;

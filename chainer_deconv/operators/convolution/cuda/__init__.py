@@ -6,32 +6,37 @@ from typing import Any, cast
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import drafts
+from chainer_deconv.devices.cuda import rates
 from chainer_deconv.devices.cuda.device import Gpu, by_value
 from chainer_deconv.devices.slots import Slot
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
 from chainer_deconv.operators.convolution.cuda import planning
-from chainer_deconv.operators.convolution.gpu.program import Program
+from chainer_deconv.operators.convolution.gpu.program import Option, Program
 from chainer_deconv.operators.convolution.problem import Problem
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
+    device = cast(Gpu, problem.device)
     reserve = columns.candidate(problem)._replace(is_reserve=True)
     try:
-        limits = cast(Gpu, problem.device).limits
+        limits = device.limits
+        if problem.dtype.itemsize == 4 and settings.tensor_core == "auto":
+            limits = limits._replace(tf32_gain=rates.tf32_gain(device, settings.deterministic))
     except Refusal as refusal:
         return [reserve._replace(name=f"columns, since {refusal}")]
     own = [
         Candidate(
             each.name, functools.partial(_routine, problem, each), not each.is_promising, True
         )
-        for each in planning.programs(problem, settings, limits)
+        for each in planning.options(problem, settings, limits)
     ]
     return [*own, reserve]
 
 
-def _routine(problem: Problem, program: Program) -> Routine:
-    return cast(Gpu, problem.device).on_any_arrays(launching(problem, program), problem.dtype)
+def _routine(problem: Problem, option: Option) -> Routine:
+    routine = launching(problem, option.program())
+    return cast(Gpu, problem.device).on_any_arrays(routine, problem.dtype)
 
 
 def launching(problem: Problem, program: Program) -> Routine:

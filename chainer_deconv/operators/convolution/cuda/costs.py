@@ -12,6 +12,7 @@ from chainer_deconv.core.integers import ceil_div
 TILE_ELEMENTS_PER_CYCLE = 128  # in one step
 LEAST_COLUMNS = 24  # A narrower tile takes as long.
 EXACT_PRODUCTS = 3  # for float32 that is split in two TF32 parts
+CUDNN_COLUMNS = 32  # of its narrowest tile for float32
 
 # Loads and stores.
 WINDOW_ELEMENTS_PER_CYCLE = 6  # from global to shared memory

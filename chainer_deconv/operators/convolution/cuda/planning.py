@@ -1,33 +1,49 @@
 """The kernels worth trying for a problem, the likely fastest first."""
 
 import functools
+import math
 
+from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.kernels import Limits
 from chainer_deconv.operators.convolution.cuda import costs, product, product_gradient, tiles
 from chainer_deconv.operators.convolution.geometry import Pass
 from chainer_deconv.operators.convolution.gpu import direct
-from chainer_deconv.operators.convolution.gpu.program import Program, Task
+from chainer_deconv.operators.convolution.gpu.program import Option, Task
 from chainer_deconv.operators.convolution.problem import Problem
 
 MOST_PRODUCTS = 5  # Each costs a compilation when tuning.
 
 
-def programs(problem: Problem, settings: Settings, limits: Limits) -> list[Program]:
+def options(problem: Problem, settings: Settings, limits: Limits) -> list[Option]:
     task = Task.of(problem, limits)
     if task.has_vast_steps:
         return []
-    found = [*direct.programs(task), *_products(task, settings)]
-    return sorted(found, key=lambda program: not program.is_promising)
+    found = [*direct.options(task), *_products(task, settings)]
+    return sorted(found, key=lambda option: not option.is_promising)
 
 
-def _products(task: Task, settings: Settings) -> list[Program]:
+def _products(task: Task, settings: Settings) -> list[Option]:
     if task.limits.capability < tiles.LEAST_CAPABILITY or task.item_bytes == 8:
         return []
     if settings.tensor_core == "never":
         return []
     exact = task.item_bytes == 4 and settings.tensor_core != "always"
-    return [schedule.program(task) for schedule in _best_schedules(tiles.typical(task), exact)]
+    is_promising = not exact or _splitting_pays(task)
+    return [
+        Option(each.name, is_promising, functools.partial(each.program, task))
+        for each in _best_schedules(tiles.typical(task), exact)
+    ]
+
+
+def _splitting_pays(task: Task) -> bool:
+    """Whether three TF32 products beat cuDNN's plain float32, whose tiles are wide."""
+    phases = math.prod(axis.stride for axis in task.axes) if task.upward else 1
+    channels = task.channels[1]
+    ours = costs.EXACT_PRODUCTS * ceil_div(channels * phases, 8) * 8 / phases
+    return (
+        ours / task.limits.tf32_gain < ceil_div(channels, costs.CUDNN_COLUMNS) * costs.CUDNN_COLUMNS
+    )
 
 
 @functools.lru_cache(maxsize=256)

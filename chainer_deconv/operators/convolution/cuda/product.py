@@ -273,7 +273,7 @@ class _Kernel:
         )
         sizes, arranged_bytes = real.sizes(pieces, results), 4 * arranged // (1 + self.is_whole)
         return Program(
-            name, source, launches, sizes, 4 * splits * results, True, arranged_bytes, arrangement
+            name, source, launches, sizes, 4 * splits * results, arranged_bytes, arrangement
         )
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:

@@ -142,8 +142,8 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
         launches = Launch("sum_part", units * used, tile.threads, shared), real.adding_parts(used)
         sizes = real.sizes(pieces, math.prod(pieces), used)
         if used == 1:
-            return Program(name, source, launches[:1], sizes, 0, True)
-        return Program(name, source, launches, sizes, 4 * real.weights * used, True)
+            return Program(name, source, launches[:1], sizes, 0)
+        return Program(name, source, launches, sizes, 4 * real.weights * used)
 
     return Schedule(name, cycles(shares), program)
 

@@ -16,6 +16,8 @@ BARRIER_BYTES = 128  # of shared memory, for BulkCopies
 MOST_WIDENING = 1.6  # of a window's row, to whole packets
 MOST_WAVES = 4  # of blocks that share sums
 HEAVY = 1 << 35  # products, from which a box that suits a short axis is worth its compilation
+# Below so many products and weights, any kernel takes about as long as its launch.
+LIGHT, LIGHT_WEIGHTS = 1 << 26, 1 << 17
 
 
 class Schedule(NamedTuple):
@@ -100,9 +102,12 @@ def typical(task: Task) -> Task:
     """The task that stands for all of similar sizes."""
     axes, pixels = [], math.prod(axis.coarse for axis in task.axes)
     is_heavy = pixels * task.weights >= HEAVY
+    is_light = pixels * task.weights < LIGHT and task.weights < LIGHT_WEIGHTS
     for axis in task.geometry.axes:
         size = axis.coarse
-        if not (has_own_kernels(size) or (is_heavy and size <= 256)):
+        if is_light:
+            size = size if size == power_of_two(size) else power_of_two(size) - 1
+        elif not (has_own_kernels(size) or (is_heavy and size <= 256)):
             # Whether packets fit stays the same.
             size = power_of_two(size) * 7 // 8 - (1 if size % 4 else 4)
         axes.append(

@@ -67,15 +67,20 @@ def barred_notes(problem: Problem, settings: Settings) -> list[str]:
 
 
 def may_spread_nan(problem: Problem, settings: Settings) -> bool:
-    """To fill their tiles, engines for tensor cores join stride phases and groups with zeros."""
+    """To fill their tiles, engines add pixels of zero, or on tensor cores join phases and
+    groups."""
     is_strided = any(axis.stride > 1 for axis in problem.geometry.axes)
     joins = problem.geometry.groups > 1 or (is_strided and problem.which is Pass.DECONVOLUTION)
     is_allowed = "TENSOR_CORE" not in barred_notes(problem, settings)
-    return joins and is_allowed and problem.which is not Pass.FILTER_GRADIENT
+    return (joins and is_allowed) or problem.which is Pass.FILTER_GRADIENT
 
 
 def epilogue(task: Task, mends: bool) -> Program:
     shape, threads = task.geometry.shape(task.which.result), task.block_threads
+    if task.which is Pass.FILTER_GRADIENT:
+        source = task.source(["gpu/partial_sums.h", "cudnn/mend.cu"])
+        launch = Launch("mend", ceil_div(task.weights, threads), threads)
+        return Program("mend", source, (launch,), task.sizes([1] * len(task.axes)), 0)
     width = packets.width(task.item_bytes, length := math.prod(shape[2:]))
     constants = {
         "WIDTH": width,
@@ -87,7 +92,7 @@ def epilogue(task: Task, mends: bool) -> Program:
     count = math.prod(shape) // width
     launch = Launch("epilogue", ceil_div(count, threads * packets.IN_FLIGHT), threads)
     sizes = task.sizes([length // width] * len(task.axes), count)
-    return Program("epilogue", source, (launch,), sizes, 0, True)
+    return Program("epilogue", source, (launch,), sizes, 0)
 
 
 def _with_equal_pads(axis: Axis) -> Axis:

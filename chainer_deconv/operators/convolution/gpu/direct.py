@@ -1,12 +1,13 @@
 """Routine direct.cl and direct_gradient.cl, which suit any device and any dtype."""
 
+import functools
 import math
 from collections.abc import Iterator
 
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.devices.kernels import Launch
 from chainer_deconv.operators.convolution.geometry import Pass
-from chainer_deconv.operators.convolution.gpu.program import Program, Task
+from chainer_deconv.operators.convolution.gpu.program import Option, Program, Task
 
 MOST_ROW_TAPS = 32
 MOST_WINDOW = 96  # pixels of one row that a thread holds
@@ -14,20 +15,28 @@ MOST_CHANNEL_PAIRS = 1024  # in a group; beyond that, a matrix product is far fa
 MOST_WORKSPACE_BYTES = 64 << 20
 
 
-def programs(task: Task) -> Iterator[Program]:
+def options(task: Task) -> Iterator[Option]:
     last, pairs = task.axes[-1], math.prod(task.channels)
-    if task.has_vast_steps:
+    is_gradient = task.which is Pass.FILTER_GRADIENT
+    # In a filter gradient, one thread adds up each tap.
+    if task.has_vast_steps or (is_gradient and _gradient_threads(task) < MOST_ROW_TAPS):
         return
     if pairs > MOST_CHANNEL_PAIRS or max(last.kernel, last.stride, last.span // 2) > MOST_ROW_TAPS:
         return
     # A thread's run of fine pixels fills one or two 16-byte packets.
     usual = max(16 // task.item_bytes // last.stride, 1)
-    runs = (2 * usual, usual) if task.which is Pass.FILTER_GRADIENT else (usual, 2 * usual)
+    runs = (2 * usual, usual) if is_gradient else (usual, 2 * usual)
     for run in runs if pairs <= 16 else runs[:1]:
         if (run - 1) * last.stride + last.span <= MOST_WINDOW:
-            yield from (_gradient if task.which is Pass.FILTER_GRADIENT else _correlation)(
-                task, run
-            )
+            name, write = f"direct, runs of {run}", _gradient if is_gradient else _correlation
+            yield Option(name, _is_promising(task), functools.partial(write, name, task, run))
+
+
+def _gradient_threads(task: Task) -> int:
+    threads = min(task.block_threads, 128)
+    while MOST_ROW_TAPS * (threads + 1) * task.sum_bytes > task.limits.shared_per_block:
+        threads //= 2
+    return threads
 
 
 def _files(*names: str) -> list[str]:
@@ -63,7 +72,7 @@ def _row_constants(task: Task, run: int) -> dict[str, int]:
     }
 
 
-def _correlation(task: Task, run: int) -> Iterator[Program]:
+def _correlation(name: str, task: Task, run: int) -> Program:
     results, targets = run * (task.axes[-1].stride if task.upward else 1), task.channels[1]
     chunks = ceil_div(targets, max(min(32 // results, 8), 1))
     pieces = [axis.fine if task.upward else axis.coarse for axis in task.axes]
@@ -78,22 +87,17 @@ def _correlation(task: Task, run: int) -> Iterator[Program]:
         "CHUNK": ceil_div(targets, chunks),
         "ROWS": math.prod(tries[:-1]),
     }
-    yield Program(
-        f"direct, runs of {run}",
+    return Program(
+        name,
         task.source(_files("rows.h", "direct.cl"), THREADS=threads, TRIES=tries, **constants),
         (Launch("correlate", ceil_div(count, threads), threads),),
         task.sizes(pieces, count),
         0,
-        _is_promising(task),
     )
 
 
-def _gradient(task: Task, run: int) -> Iterator[Program]:
-    row_taps, threads = task.axes[-1].kernel, min(task.block_threads, 128)
-    while MOST_ROW_TAPS * (threads + 1) * task.sum_bytes > task.limits.shared_per_block:
-        threads //= 2
-    if threads < MOST_ROW_TAPS:  # One thread adds up each tap.
-        return
+def _gradient(name: str, task: Task, run: int) -> Program:
+    row_taps, threads = task.axes[-1].kernel, _gradient_threads(task)
     all_rows = task.geometry.taps // row_taps
     row_sets = ceil_div(all_rows, MOST_ROW_TAPS // row_taps)
     pieces = [axis.coarse for axis in task.axes]
@@ -103,13 +107,12 @@ def _gradient(task: Task, run: int) -> Iterator[Program]:
     parts = min(ceil_div(64 * task.limits.multiprocessors, units), ceil_div(count, 8 * threads))
     parts = max(min(parts, MOST_WORKSPACE_BYTES // part_bytes), 1)
     constants = {**_row_constants(task, run), "ROWS": ceil_div(all_rows, row_sets)}
-    yield Program(
-        f"direct, runs of {run}",
+    return Program(
+        name,
         task.source(
             _files("rows.h", "partial_sums.h", "direct_gradient.cl"), THREADS=threads, **constants
         ),
         (Launch("sum_part", units * parts, threads), task.adding_parts(parts)),
         task.sizes(pieces, count, parts),
         parts * part_bytes,
-        _is_promising(task),
     )

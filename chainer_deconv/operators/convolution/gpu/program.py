@@ -1,7 +1,7 @@
 """What a planner hands over: kernels to compile and launch. Planning needs no GPU."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
@@ -20,13 +20,20 @@ class Program(NamedTuple):
     launches: tuple[Launch, ...]
     sizes: tuple[int, ...]  # the Sizes of common.h
     workspace_bytes: int
-    is_promising: bool  # whether the rule puts it before cuDNN
     arranged_bytes: int = 0  # If there are any, the first launch fills them from W alone.
     arrangement: Hashable = None  # all that their order follows
 
     @property
     def number_bytes(self) -> int:
         return 8 if dict(self.source.constants)["WIDE"] else 4
+
+
+class Option(NamedTuple):
+    """A program that has yet to be written out."""
+
+    name: str
+    is_promising: bool  # whether the rule puts it before cuDNN
+    program: Callable[[], Program]
 
 
 class Task(NamedTuple):

@@ -54,8 +54,9 @@ def programs(problem: Problem, limits: Limits) -> list[Program]:
     if max(task.weights, *(max(axis.stride, axis.dilate) for axis in task.axes)) > _INT_LIMIT:
         raise Refusal("the size of W, strides and dilations must be less than 2**31")
     products = _gradients(task) if task.which is Pass.FILTER_GRADIENT else _correlations(task)
-    found = [*list(direct.programs(task))[:1], *products]
-    return sorted(found, key=lambda program: not program.is_promising)
+    if (own := next(direct.options(task), None)) is None:
+        return [*products]
+    return [own.program(), *products] if own.is_promising else [*products, own.program()]
 
 
 def _tiles(task: Task, rows: int, columns: int, depth: int, copies: int) -> list[Tile]:
@@ -128,7 +129,6 @@ def _correlations(task: Task) -> Iterator[Program]:
             ),
             task.sizes(pieces, rows),
             0,
-            True,
             arranged * task.sum_bytes,
         )
 
@@ -149,5 +149,4 @@ def _gradients(task: Task) -> Iterator[Program]:
             (Launch("sum_part", tiles * parts, tile.threads), task.adding_parts(parts)),
             task.sizes(pieces, pixels, parts),
             parts * part_bytes,
-            True,
         )
