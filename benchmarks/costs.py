@@ -16,7 +16,7 @@ from chainer_deconv.core import settings
 from chainer_deconv.core.errors import Refusal
 from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.devices.cpu import native
-from chainer_deconv.engine.operator import Candidate
+from chainer_deconv.engine.operator import Routine
 from chainer_deconv.operators.convolution import cpu
 from chainer_deconv.operators.convolution.cpu.costs import COSTS
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
@@ -40,8 +40,8 @@ def geometry_of(layer: layers.Layer) -> Geometry:
     return Geometry(layer.batch, layer.groups, W[0] // layer.groups, W[1], tuple(axes))
 
 
-def seconds(candidate: Candidate, problem: Problem, wait: Any) -> float:
-    device, plan = problem.device, candidate.build()
+def seconds(plan: Routine, problem: Problem, wait: Any = lambda: None) -> float:
+    device = problem.device
     inputs, outputs = (
         [device.empty(*spec) for spec in specs] for specs in (problem.inputs, problem.outputs)
     )
@@ -57,15 +57,16 @@ def seconds(candidate: Candidate, problem: Problem, wait: Any) -> float:
 
 
 def on_cpu(case: str, geometry: Geometry, which: Pass) -> list[Timing]:
-    problem, chosen = Problem(which, geometry, (np.dtype("f"),) * 3, CPU), settings.Settings()
+    problem = Problem(which, geometry, (np.dtype("f"),) * 3, CPU)
     level = native.level(settings.simd_level())
-    schedules = [each.schedule for each in cpu.options(problem, level)]
-    candidates = cpu.candidates(problem, chosen._replace(simd_level=level.name))
-    return [
-        Timing(case, each.name, seconds(candidate, problem, lambda: None), each.method, each.terms)
-        for each, candidate in zip(schedules, candidates, strict=True)
-        if each.cycles < HOPELESS * schedules[0].cycles
-    ]
+    options, found = cpu.options(problem, level), []
+    for option in options:
+        if (each := option.schedule).cycles < HOPELESS * options[0].schedule.cycles:
+            routine = option._replace(schedule=each.settled()).build(level)
+            found.append(
+                Timing(case, each.name, seconds(routine, problem), each.method, each.terms)
+            )
+    return found
 
 
 def on_gpu(case: str, geometry: Geometry, which: Pass, is_opencl: bool) -> list[Timing]:
@@ -85,7 +86,7 @@ def on_gpu(case: str, geometry: Geometry, which: Pass, is_opencl: bool) -> list[
     problem, found = Problem(which, geometry, (np.dtype("f"),) * 3, device_of(sample)), []
     for candidate in backend.candidates(problem, settings.Settings()):
         try:
-            found.append(Timing(case, candidate.name, seconds(candidate, problem, wait)))
+            found.append(Timing(case, candidate.name, seconds(candidate.build(), problem, wait)))
         except Refusal as error:
             print(f"{candidate.name}: {error}")
     return found

@@ -24,3 +24,9 @@ def even(size: int, most: int, unit: int = 1) -> int:
 def packed_strides(shape: Sequence[int]) -> list[int]:
     """In elements. An array's own strides will not do: those of its size-1 axes are arbitrary."""
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def reciprocal(divisor: int) -> tuple[int, int]:
+    """``n * magic >> shift`` is ``n // divisor`` for any n under 2**31. The magic has 32 bits."""
+    shift = 31 + (divisor - 1).bit_length()
+    return (1 << shift) // divisor + 1, shift

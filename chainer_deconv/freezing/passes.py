@@ -11,7 +11,7 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import Device, device_of
 from chainer_deconv.operations.base import copied
-from chainer_deconv.operations.elements import Pointwise, broadcast
+from chainer_deconv.operations.elements import Normalization, Pointwise, broadcast
 from chainer_deconv.operations.layers import Convolution, Pooling, Slide
 from chainer_deconv.operations.moves import Broadcast, Crop, Pad
 from chainer_deconv.operators.convolution import Store
@@ -25,6 +25,11 @@ def optimized(trace: Trace, memo: Memo) -> Trace:
     trace = fold_constants(skip_broadcasts(trace).pruned(), memo)
     trace = absorb_unpoolings(fold_scales(absorb_margins(trace), memo), memo)
     return keep_weights(fuse_activations(join_scales(trace, memo)).pruned(), memo)
+
+
+def finished(trace: Trace, device: Device) -> Trace:
+    """The last passes. No tile or chunk can be cut from what they give."""
+    return rectify_norms(fuse_residuals(trace, device))
 
 
 def skip_broadcasts(trace: Trace) -> Trace:
@@ -223,10 +228,11 @@ def fuse_activations(trace: Trace) -> Trace:
             return None
         if _takes_epilogue(first) and formula.dtype == first.outputs[0].dtype:
             return _with_epilogue(first, second)
-        is_relu = formula.formula == "relu" or (
-            formula.formula == "leaky_relu" and formula.number > 0
-        )
-        if is_relu and isinstance(before, Pointwise) and before.formula in ("add", "multiply_add"):
+        if (
+            _is_relu(formula)
+            and isinstance(before, Pointwise)
+            and before.formula in ("add", "multiply_add")
+        ):
             both = Pointwise(f"{before.formula}_rectified", before.dtype, formula.number)
             return first._replace(operation=both, outputs=second.outputs)
         return None
@@ -235,8 +241,7 @@ def fuse_activations(trace: Trace) -> Trace:
 
 
 def fuse_residuals(trace: Trace, device: Device) -> Trace:
-    """They also apply a function of two, such as a residual sum or a gate. No part of the trace can
-    be taken after this."""
+    """They also apply a function of two, such as a residual sum or a gate."""
     readers, places = trace.readers(), dict[Value, int]()
     steps = list[Step | None](trace.steps)
     for number, step in enumerate(trace.steps):
@@ -255,6 +260,29 @@ def fuse_residuals(trace: Trace, device: Device) -> Trace:
                 inputs = *layer.inputs[:2], *b, other
                 steps[number] = _with_epilogue(layer, step)._replace(inputs=inputs)
     return trace.with_steps(filter(None, steps))
+
+
+def rectify_norms(trace: Trace) -> Trace:
+    """A normalisation's kernels apply a ReLU."""
+
+    def join(first: Step, second: Step) -> Step | None:
+        norm, formula = first.operation, second.operation
+        if not (
+            isinstance(norm, Normalization)
+            and norm.slope == 1
+            and isinstance(formula, Pointwise)
+            and _is_relu(formula)
+        ):
+            return None
+        return _joined(first, second)._replace(
+            operation=dataclasses.replace(norm, slope=formula.number)
+        )
+
+    return _in_pairs(trace, join)
+
+
+def _is_relu(formula: Pointwise) -> bool:
+    return formula.formula == "relu" or (formula.formula == "leaky_relu" and formula.number > 0)
 
 
 def _takes_epilogue(step: Step) -> bool:

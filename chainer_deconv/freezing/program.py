@@ -11,7 +11,7 @@ import numpy as np
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import Device, drafts
 from chainer_deconv.engine import plans
-from chainer_deconv.freezing.passes import fuse_residuals
+from chainer_deconv.freezing.passes import finished
 from chainer_deconv.operations.base import copied
 from chainer_deconv.operations.elements import Pointwise
 from chainer_deconv.operations.moves import Assembly
@@ -22,7 +22,7 @@ class Program:
     """Its results are new arrays, and its inputs stay as they are."""
 
     def __init__(self, trace: Trace, device: Device) -> None:
-        trace = fuse_residuals(trace, device)
+        trace = finished(trace, device)
         self.trace, self.device = trace, device
         self.plans = plans.Plans()
         readers = trace.readers()

@@ -22,8 +22,11 @@ from chainer_deconv.operations.base import (
     put,
     same,
 )
-from chainer_deconv.operators import channel_sum, normalization, pointwise
+from chainer_deconv.operators import channel_sum, normalization, pointwise, resampling
 from chainer_deconv.operators.pointwise.arrays import compute
+from chainer_deconv.operators.resampling import taps
+
+_BLOCKFUL = 1024  # A channel sum gives each row a whole block of a GPU's threads.
 
 
 def broadcast(inputs: Sequence[Shaped]) -> Shape:
@@ -100,12 +103,11 @@ class Reduction(Operation):
         is_inner = (
             self.axes == tuple(range(x.ndim - len(self.axes), x.ndim)) and x.flags.c_contiguous
         )
-        if (
-            self.kind in ("sum", "mean")
-            and is_inner
-            and has_kernels(x)
-            and count >= device_of(x).shortest_row
-        ):
+        is_summed = self.kind in ("sum", "mean") and is_inner and has_kernels(x)
+        if is_summed and not device_of(x).is_host and count < _BLOCKFUL and x.dtype == self.dtype:
+            window = taps.Windows(count, 1, count, 1, 0, "one" if self.kind == "sum" else "mean")
+            return [resampling.sums(x.reshape(1, -1, count), (window,)).reshape(specs[0].shape)]
+        if is_summed and count >= device_of(x).shortest_row:
             sums = channel_sum.run(x.reshape(1, -1, count), np.dtype("f8")).reshape(specs[0].shape)
             return Pointwise(
                 "multiply_scalar", self.dtype, 1 / count if self.kind == "mean" else 1.0
@@ -126,6 +128,7 @@ class Normalization(Operation):
 
     groups: int
     eps: float
+    slope: float = 1.0  # of a ReLU after it
 
     def specs(self, *inputs: Shaped) -> Sequence[Spec]:
         return [Spec(inputs[0].shape, inputs[0].dtype)]
@@ -138,9 +141,9 @@ class Normalization(Operation):
                     (*x.shape[:2], math.prod(x.shape[2:])),
                     np.promote_types(x.dtype, gamma.dtype),
                 )
-                return normalization.normalize(arrays, shape, dtype, self.eps, groups=self.groups)[
-                    :1
-                ]
+                return normalization.normalize(
+                    arrays, shape, dtype, self.eps, groups=self.groups, slope=self.slope
+                )[:1]
         except DECLINES:
             pass
         return by_library(self._compute, self.specs(x), *arrays)
@@ -151,4 +154,5 @@ class Normalization(Operation):
         units = (units - units.mean(axes, keepdims=True)) / xp.sqrt(
             units.var(axes, keepdims=True) + self.eps
         )
-        return [units.reshape(x.shape) * gamma.reshape(column) + beta.reshape(column)]
+        y = units.reshape(x.shape) * gamma.reshape(column) + beta.reshape(column)
+        return [y if self.slope == 1 else compute(xp, "leaky_relu", self.slope, y)]

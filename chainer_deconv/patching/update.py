@@ -20,7 +20,7 @@ from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.conditions import require, require_floats
 from chainer_deconv.patching.table import Row, decline, declining
-from chainer_deconv.patching.update_rules import RECIPES, require_columns
+from chainer_deconv.patching.update_rules import RECIPES, is_small, require_columns
 
 _SCALES = type(None), int, float, np.number
 _FEW = 4  # Chainer updates fewer small parameters before a launch for all is prepared.
@@ -159,7 +159,9 @@ def _master(parameter: Any) -> Any:
 
 
 def _update_all(parameters: list[Any]) -> None:
-    if len(parameters) >= _FEW or not all(map(update_rules.is_small, parameters)):
+    if len(parameters) >= _FEW or not all(
+        is_small(each.update_rule, each._data[0]) for each in parameters
+    ):
         parameters = _in_runs(parameters, _WITH_RULE, _update_alike, None)  # type: ignore[assignment]
     for parameter in parameters:
         parameter.update()

@@ -13,7 +13,7 @@ from chainer.optimizers.rmsprop import RMSpropRule
 from chainer.optimizers.sgd import SGDRule
 
 from chainer_deconv.core.dtypes import Dtype, sum_dtype
-from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.devices import CPU, device_of, find_device
 from chainer_deconv.engine.operator import Arrays
 from chainer_deconv.graph.guards import guard_of
 from chainer_deconv.graph.rules import numbers
@@ -74,9 +74,13 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
 _LEAST = {SGDRule: ONE_PASS, MomentumSGDRule: ONE_PASS}
 
 
-def is_small(parameter: Any) -> bool:
-    array, least = parameter._data[0], _LEAST.get(type(parameter.update_rule), SEVERAL_PASSES)
-    return type(array) is np.ndarray and array.size < least * CPU.small_size and array.itemsize > 2
+def is_small(rule: Any, array: Any) -> bool:
+    """Whether Chainer updates it by itself as quickly as we do. On a GPU, it has one kernel too."""
+    if type(array) is np.ndarray:
+        least = _LEAST.get(type(rule), SEVERAL_PASSES) * CPU.small_size
+    else:
+        least = ONE_PASS * device.small_size if (device := find_device(array)) else 0
+    return bool(least and array.size < least and array.itemsize > 2)
 
 
 def require_columns(columns: Sequence[Arrays]) -> None:
@@ -98,8 +102,6 @@ def require_columns(columns: Sequence[Arrays]) -> None:
 def _update_core(kind: type) -> Row:
     """For a rule that has hooks, or is called by itself."""
 
-    least = _LEAST.get(kind, SEVERAL_PASSES)
-
     @declining
     def large(rule: Any, parameter: Any) -> None:
         require(not (fault := guard_of(type(rule))()), str(fault))
@@ -110,9 +112,7 @@ def _update_core(kind: type) -> Row:
             update.run(name, columns, [numbers(*values)])
 
     def update_core_cpu(stock: Any, rule: Any, param: Any) -> Any:
-        if type(array := param._data[0]) is np.ndarray and (
-            array.size >= least * CPU.small_size or array.itemsize == 2
-        ):
+        if type(array := param._data[0]) is np.ndarray and not is_small(rule, array):
             return large(stock, rule, param)
         decline(rule, TOO_SMALL)  # Raising would cost a tenth of such an update.
         return stock(rule, param)

@@ -121,6 +121,12 @@ def test_residuals(model, count):
     assert len(titles(model, change)) == count
 
 
+@pytest.mark.parametrize(("activation", "count"), [(F.relu, 1), (F.leaky_relu, 1), (F.tanh, 2)])
+def test_norms(activation, count):
+    norm = L.GroupNormalization(2, 4)
+    assert len(titles(lambda x: activation(norm(x)), passes.rectify_norms)) == count
+
+
 @pytest.mark.parametrize("factor", [1, 2, 3])
 @pytest.mark.parametrize(
     ("options", "expected"),

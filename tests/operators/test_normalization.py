@@ -86,3 +86,16 @@ def test_running_averages(backend, shape):
     normalize(sent, ones, ones, 0.1, x.dtype, averages=averages, decay=0.75)
     for found, new in zip(averages, (x.mean((0, 2)), x.var((0, 2), ddof=1)), strict=True):
         assert_close(found, 0.75 + new / 4)
+
+
+@pytest.mark.parametrize("slope", [0.0, 0.25])
+def test_groups_of_many_channels_with_a_slope(backend, slope):
+    random = np.random.default_rng(0)
+    arrays = *random.standard_normal((2, 2, 140, 3)), *random.standard_normal((2, 140))
+    (y, *wanted), (x, gy, gamma, beta) = expected(*arrays, 2, 0.1), backend.send(*arrays)
+    found, mean, _, inv_std = normalization.normalize(
+        (x, gamma, beta), x.shape, x.dtype, 0.1, groups=2, slope=slope
+    )
+    assert_close(found, np.maximum(y, slope * y))
+    for each, want in zip(gradients(x, gy, gamma, mean, inv_std, 2), wanted, strict=True):
+        assert_close(each, want)

@@ -100,6 +100,17 @@ def test_interpolation(backend, level, size, outsize):
     assert_close(sums(backend, gy, lines, transposed=True), gy @ matrix.T)
 
 
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("kernel", [(48, 1), (7, 7), (3, 20), (70, 66)])
+def test_windows_that_a_warp_shares(backend, kernel, dtype):
+    x = np.random.default_rng(0).standard_normal((2, 3, *np.add(kernel, 1))).round().astype(dtype)
+    lines = tuple([Windows(k + 1, 1 + (k < 9), k, 1 if k < 9 else k, 0, "mean") for k in kernel])
+    stacked = np.stack(padded_taps(x, lines, 0)[1])
+    assert_close(sums(backend, x + 1, lines), stacked.mean(0) + 1)
+    y, taps = run(backend, "maxima", x, lines)
+    assert (y == stacked.max(0)).all() and (taps == stacked.argmax(0)).all()
+
+
 def test_a_long_window_keeps_its_digits(backend):
     x, lines = np.full((1, 1, 10**6), 0.1, "f"), (Windows(10**6, 1, 10**6, 1, 0, "mean"),)
     assert sums(backend, x, lines).item() == pytest.approx(0.1, rel=1e-6)

@@ -46,3 +46,12 @@ def test_a_label_out_of_range_is_not_passed_over(backend, label):
     else:
         with pytest.raises(ValueError, match="out of range"):
             softmax.cross_entropy(*arrays, -1)
+
+
+def test_many_classes_of_few_pixels(backend):
+    x, gy = np.random.default_rng(0).standard_normal((2, 3, 70, 9))
+    y = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    found, losses = softmax.cross_entropy(*backend.send(x, np.full((3, 9), 69), None), -1)
+    assert_close(found, y)
+    assert_close(losses, -np.log(y[:, 69]))
+    assert_close(softmax.gradient(*backend.send(y, gy)), y * (gy - (y * gy).sum(1, keepdims=True)))

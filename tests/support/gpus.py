@@ -1,5 +1,6 @@
 from chainer_deconv.devices.kernels import Limits
 from chainer_deconv.operators.convolution.cuda import planning
+from chainer_deconv.operators.convolution.gpu.program import Task
 
 DEVICES = {
     "GTX 1050": Limits(61, 5, 48 << 10, 96 << 10),
@@ -14,4 +15,7 @@ DEVICES = {
 
 
 def cuda_programs(problem, settings, limits):
-    return [each.program() for each in planning.options(problem, settings, limits)]
+    return [
+        each.program(Task.of(problem, limits))
+        for each in planning.options(problem, settings, limits)
+    ]

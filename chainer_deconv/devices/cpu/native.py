@@ -12,9 +12,7 @@ from chainer_deconv.core.errors import ArgumentError, NotInstalled, Refusal
 from chainer_deconv.devices import drafts
 from chainer_deconv.devices.cpu.cores import allowed_cores, workers
 
-CYCLES_PER_THREAD = int(
-    __import__("os").environ.get("CPT", 30_000)
-)  # Less work than this takes as long as handing it to a thread that is awake.
+CYCLES_PER_THREAD = 30_000  # Less work takes as long as handing it to a thread that is awake.
 MOST_THREADS = 64
 
 

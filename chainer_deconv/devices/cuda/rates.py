@@ -26,7 +26,7 @@ def tf32_gain(device: Gpu, is_deterministic: bool) -> int:
     if (found := disk_cache.read(key)) not in [bytes([each]) for each in GAINS]:
         ratio = measured_gain(device)
         disk_cache.write(key, found := bytes([min(GAINS, key=lambda g: max(g / ratio, ratio / g))]))
-    return found[0]  # type: ignore[index]
+    return found[0]
 
 
 def measured_gain(device: Gpu) -> float:

@@ -12,11 +12,12 @@ struct Slices {
 };
 
 // A kernel whose slices have one part does both in one launch.
-enum { MEASURE = 1, CONCLUDE = 2 };
+// If many slices share a sum, a launch in between, with a block for each sum, can JOIN their parts.
+enum { MEASURE = 1, CONCLUDE = 2, JOIN = 4 };
 
 // The second launch goes backwards, and so starts with what is still in the cache.
 INLINE unsigned own_block(int64 phases) {
-  return phases == CONCLUDE ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  return (phases & ~JOIN) == CONCLUDE ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 
 // Calls visit(at, valid) until this thread's packets are done. `at` has the first elements of

@@ -11,7 +11,7 @@ from chainer_deconv.core.integers import Shape, ceil_div
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
 
-MEASURE, CONCLUDE = 1, 2
+MEASURE, CONCLUDE, JOIN = 1, 2, 4
 SUMS_BYTES = 16
 
 _BLOCKS_PER_MULTIPROCESSOR = 16

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chainer_deconv.core.dtypes import Array, Dtype
+from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import CPU, Device, device_of, drafts
 from chainer_deconv.engine import dispatch
 from chainer_deconv.engine.operator import Operator
@@ -15,6 +16,17 @@ __all__ = ["OPERATOR", "Epilogue", "Problem", "Store", "problem_of", "run"]
 
 NO_EPILOGUE = Epilogue()
 
+
+def _typical(problem: Problem, settings: Settings) -> Problem:
+    if settings.backend == "opencl" or not problem.device.in_chainer:
+        return problem
+    if problem.device.is_host:
+        return problem.typical()
+    from chainer_deconv.operators.convolution import cuda  # A program for the CPU never loads it.
+
+    return cuda.typical(problem, settings)
+
+
 OPERATOR = Operator(
     __name__,
     {
@@ -25,9 +37,7 @@ OPERATOR = Operator(
         "opencl": "opencl",
     },
     reference=lambda problem: columns.candidate(problem).build(),
-    typical=lambda problem, settings: (
-        problem.typical() if problem.device.is_host and settings.backend != "opencl" else problem
-    ),
+    typical=_typical,
 )
 
 

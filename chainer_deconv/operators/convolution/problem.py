@@ -68,6 +68,7 @@ class Problem(NamedTuple):
     device: Device
     formula: str = "copy"  # of the epilogue
     is_constant: bool = False
+    varies: bool = False  # On a GPU: whether it stands for all sizes that share its kernels.
 
     @property
     def title(self) -> str:

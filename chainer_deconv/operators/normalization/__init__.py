@@ -16,15 +16,24 @@ OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
 
 
 def normalize(
-    inputs: Arrays, shape: Shape, dtype: Dtype, eps: Any, decay: Any = 0.0, groups: int = 0
+    inputs: Arrays,
+    shape: Shape,
+    dtype: Dtype,
+    eps: Any,
+    decay: Any = 0.0,
+    groups: int = 0,
+    slope: float = 1.0,
 ) -> Arrays:
     """From x, gamma, beta and perhaps two running averages. It gives the result, and each unit's
     mean, biased variance and inverse deviation, in `dtype`.
 
-    The averages, of the mean and the unbiased variance, are updated in place.
+    The averages, of the mean and the unbiased variance, are updated in place. Negative results are
+    multiplied by the slope.
     """
     statistic, inputs = ((shape[0] * groups or shape[1],), dtype), (*inputs, None, None)[:5]
-    return _run("normalize", inputs, shape, inputs[1], (statistic,) * 3, (eps, decay), groups)
+    return _run(
+        "normalize", inputs, shape, inputs[1], (statistic,) * 3, (eps, decay, slope), groups
+    )
 
 
 def normalize_by(inputs: Arrays, shape: Shape, eps: Any) -> Array:

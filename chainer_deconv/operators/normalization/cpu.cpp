@@ -50,6 +50,7 @@ struct Affine {
   const decltype(&baseline::normalize_run<T>) normalize_run;
   const Reals &x, &y;
   const Numbers gamma, beta;
+  double slope = 1;
 
   Affine(const Call& call, const Reals& x, const Reals& y, const Reals& gamma, const Reals& beta)
       : normalize_run(AT_LEVEL(call.level, normalize_run<T>)),
@@ -62,15 +63,18 @@ struct Affine {
   void apply(const Part& part, double mean, double inv_std) const {
     const double scale = gamma[part.channel] * inv_std;
     const double rounding = std::isfinite(mean) && T(mean) != mean ? (T(mean) - mean) * scale : 0;
-    normalize_run(part.of(x), part.of(y), part.count, mean, scale, beta[part.channel] + rounding);
+    normalize_run(part.of(x), part.of(y), part.count, mean, scale, beta[part.channel] + rounding,
+                  slope);
   }
 };
 
 template <class T>
 void normalize_in(const Call& call, Index groups, const Reals& x, const Reals& gamma,
-                  const Reals& beta, const Result& y, const Result* (&statistics)[3], double eps) {
+                  const Reals& beta, const Result& y, const Result* (&statistics)[3], double eps,
+                  double slope) {
   const Units units({&x, &y}, groups);
-  const Affine<T> affine(call, x, y, gamma, beta);
+  Affine<T> affine(call, x, y, gamma, beta);
+  affine.slope = slope;
   const auto moments_of_run = AT_LEVEL(call.level, moments_of_run<T>);
   Buffer<Moments> buffer;
   Moments* const moments = buffer.reserve(units.count * units.parts);
@@ -90,11 +94,11 @@ void normalize_in(const Call& call, Index groups, const Reals& x, const Reals& g
 
 void normalize(const Call& call, Index groups, const Reals& x, const Reals& gamma,
                const Reals& beta, const Result& y, const Result& mean, const Result& variance,
-               const Result& inv_std, double eps) {
+               const Result& inv_std, double eps, double slope) {
   const Result* statistics[] = {&mean, &variance, &inv_std};
   (any_is_double({&x, &gamma}) ? normalize_in<double> : normalize_in<float>)(call, groups, x, gamma,
                                                                              beta, y, statistics,
-                                                                             eps);
+                                                                             eps, slope);
 }
 
 void normalize_by(const Call& call, const Reals& x, const Reals& gamma, const Reals& beta,
@@ -141,7 +145,7 @@ void gradients_in(const Call& call, Index groups, Index is_fixed, const Reals& x
       },
       [&](const Part& part) {
         const T scale = gamma[part.channel] * inv_std[part.unit];
-        if (is_fixed) return normalize_run(part.of(gy), part.of(gx), part.count, 0, scale, 0);
+        if (is_fixed) return normalize_run(part.of(gy), part.of(gx), part.count, 0, scale, 0, 1);
         gradient_run(part.of(x), part.of(gy), part.of(gx), part.count, mean[part.unit], scale,
                      slope[part.unit], shift[part.unit]);
       });

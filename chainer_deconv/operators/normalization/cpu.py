@@ -20,7 +20,7 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
         on_maps(inputs, (outputs[0].reshape(shape), *outputs[1:]), scalars)
 
     def normalize(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
-        kernel(inputs[:3], outputs, scalars[:1])
+        kernel(inputs[:3], outputs, scalars[::2])
         if inputs[3] is not None:
             drafts.call(
                 _average, inputs[3:], outputs[1:3], task.size // outputs[1].size, scalars[1]

@@ -9,8 +9,10 @@ from chainer_deconv.core.errors import ArgumentError, Refusal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
-from chainer_deconv.devices.cuda.slices import SUMS_BYTES, Slices
+from chainer_deconv.devices.cuda.slices import CONCLUDE, JOIN, SUMS_BYTES, Slices
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
+
+_MOST_PARTS = 512  # that each full block of a unit adds up for itself
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -26,12 +28,17 @@ def _routine(task: Task) -> Routine:
     source = packets.source(file, dtype.itemsize, PARAMETER_BYTES=side.itemsize)
     kernel = device.kernel(source, task.title)
     slices = Slices.of(device, shape, dtype.itemsize, by_sample=groups > 0)
-    grid, block, size = slices.blocks, slices.threads, slices.blocks * SUMS_BYTES
+    grid, block = slices.blocks, slices.threads
     together, samples = (shape[1] // groups, shape[0]) if groups else (1, 1)
-    units = together, math.prod(shape) // slices.number * together, shape[1], samples
+    count = slices.number // together
+    units = together, math.prod(shape) // count, shape[1], samples, count
+    size = (count + grid) * SUMS_BYTES
     fixed = slices.argument, by_value(units, "i8"), *[by_value(each, "i8") for each in options[1:]]
     # The gradients of gamma and beta also sum over the samples.
     phases = slices.phases(are_independent=together == 1 and not (is_gradient and samples > 1))
+    launches = [(grid, each) for each in phases]
+    if together > 1 and together * slices.parts > _MOST_PARTS * block // packets.THREADS:
+        launches[1:] = (count, by_value(JOIN, "i8")), (grid, by_value(JOIN | CONCLUDE, "i8"))
     maps = 2 if is_gradient else 1  # The inputs start with x, and perhaps gy.
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
@@ -45,7 +52,7 @@ def _routine(task: Task) -> Routine:
         if task.title == "normalize_by":
             return kernel(grid, block, (*pointers, slices.argument, *numbers))
         arguments = *pointers, device.workspace(size), *fixed, *numbers
-        for phase in phases:
-            kernel(grid, block, (*arguments, phase))
+        for blocks, phase in launches:
+            kernel(blocks, block, (*arguments, phase))
 
     return run

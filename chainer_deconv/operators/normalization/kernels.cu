@@ -7,12 +7,26 @@ typedef PacketOf<1, PARAMETER_BYTES> Parameter;  // or a statistic
 struct Units {
   int64 slices, elements;   // of each
   int64 channels, samples;  // Slices that cover the whole batch count as one sample.
+  int64 count;
 };
 
-// y = (x - mean) * scale + shift
+INLINE unsigned block_of(int64 phases, const Slices& slices, const Units& units) {
+  return phases == JOIN ? BLOCK * unsigned(units.slices * slices.parts) : own_block(phases);
+}
+
+// The sums of term(i) over a unit's parts. The joined ones lie before those of the parts.
+template <class Term>
+INLINE Sums unit_sums(Sums* of_parts, int64 unit, int64 parts, int64 phases, Term term) {
+  if (phases == (JOIN | CONCLUDE)) return of_parts[-1 - unit];
+  const Sums total = sum_up(parts, term);
+  if (phases == JOIN && THREAD == 0) of_parts[-1 - unit] = total;
+  return total;
+}
+
+// y = (x - mean) * scale + shift, times the slope where that is negative
 template <int N>
 INLINE void scale_part(const Element* x, Element* y, const Slices& slices, unsigned block,
-                       real mean, real scale, real shift) {
+                       real mean, real scale, real shift, real slope) {
   each_batch<N>(slices, block, [&](const int64* at, int valid) {
     PacketOf<N> held[IN_FLIGHT];
 #pragma unroll
@@ -20,16 +34,19 @@ INLINE void scale_part(const Element* x, Element* y, const Slices& slices, unsig
 #pragma unroll
     for (int step = 0; step < IN_FLIGHT; ++step) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) held[step].set(i, (held[step].get(i) - mean) * scale + shift);
+      for (int i = 0; i < N; ++i) {
+        const real value = (held[step].get(i) - mean) * scale + shift;
+        held[step].set(i, value < 0 ? (slope == 0 ? 0 : value * slope) : value);
+      }
       if (step < valid) store(y, at[step], held[step]);
     }
   });
 }
 
 INLINE void scale(const Element* x, Element* y, const Slices& slices, unsigned block, real mean,
-                  real scale, real shift) {
-  if (slices.is_wide) scale_part<WIDTH>(x, y, slices, block, mean, scale, shift);
-  else scale_part<1>(x, y, slices, block, mean, scale, shift);
+                  real scale, real shift, real slope = 1) {
+  if (slices.is_wide) scale_part<WIDTH>(x, y, slices, block, mean, scale, shift, slope);
+  else scale_part<1>(x, y, slices, block, mean, scale, shift, slope);
 }
 
 // The sums of x - origin, and of its square. In `real`, squares are taken about each batch's own
@@ -61,17 +78,20 @@ ENTRY(THREADS, 1)
 normalize(const Element* __restrict__ x, const Parameter* gamma, const Parameter* beta,
           Parameter* average_mean, Parameter* average_variance, Element* __restrict__ y,
           Parameter* means, Parameter* variances, Parameter* inv_stds, Sums* of_parts,
-          Slices slices, Units units, double eps, double decay, int64 phases) {
-  const unsigned block = own_block(phases);
+          Slices slices, Units units, double eps, double decay, double slope, int64 phases) {
+  of_parts += units.count;
+  const unsigned block = block_of(phases, slices, units);
   const int64 slice = slices.slice(block), unit = quotient(slice, units.slices);
   const double origin = x[unit * units.slices * slices.length * (slices.is_wide ? WIDTH : 1)].get();
   if (phases & MEASURE)
     publish_sums(of_parts, block,
                  slices.is_wide ? moments<WIDTH>(x, slices, block, origin)
                                 : moments<1>(x, slices, block, origin));
-  if (!(phases & CONCLUDE)) return;
+  if (phases == MEASURE) return;
   const int64 parts = units.slices * slices.parts;
-  const Sums total = sum_up(parts, [&](int64 i) { return of_parts[unit * parts + i]; });
+  const Sums total =
+      unit_sums(of_parts, unit, parts, phases, [&](int64 i) { return of_parts[unit * parts + i]; });
+  if (phases == JOIN) return;
   const double share = 1.0 / units.elements, offset = total.first * share, mean = origin + offset;
   const double spread = total.second * share - offset * offset, variance = spread < 0 ? 0 : spread;
   const real inv_std = 1 / sqrt(real(variance + eps));
@@ -86,7 +106,8 @@ normalize(const Element* __restrict__ x, const Parameter* gamma, const Parameter
   const int64 channel = unsigned(slice) % unsigned(units.channels);
   const real factor = gamma[channel].get() * inv_std;
   // The shift makes up for rounding the mean.
-  scale(x, y, slices, block, mean, factor, beta[channel].get() + real(real(mean) - mean) * factor);
+  scale(x, y, slices, block, mean, factor, beta[channel].get() + real(real(mean) - mean) * factor,
+        slope);
 }
 
 ENTRY(THREADS, 1)
@@ -145,16 +166,17 @@ normalization_gradients(const Element* __restrict__ x, const Element* __restrict
                         const Parameter* gamma, const Parameter* means, const Parameter* inv_stds,
                         Element* __restrict__ gx, Parameter* ggamma, Parameter* gbeta,
                         Sums* of_parts, Slices slices, Units units, int64 is_fixed, int64 phases) {
-  const unsigned block = own_block(phases);
+  of_parts += units.count;
+  const unsigned block = block_of(phases, slices, units);
   const int64 slice = slices.slice(block), unit = quotient(slice, units.slices);
   const real mean = means[unit].get(), inv_std = inv_stds[unit].get();
   if (phases & MEASURE)
     publish_sums(of_parts, block,
                  slices.is_wide ? gradient_sums<WIDTH>(x, gy, slices, block, mean)
                                 : gradient_sums<1>(x, gy, slices, block, mean));
-  if (!(phases & CONCLUDE)) return;
+  if (phases == MEASURE) return;
   const int64 channel = unsigned(slice) % unsigned(units.channels);
-  if (block == channel * slices.parts) {
+  if (phases != JOIN && block == channel * slices.parts) {
     const Sums total = sum_up(units.samples * slices.parts, [&](int64 i) {
       const int64 other = slices.slice(i) * units.channels + channel;
       const Sums own = of_parts[other * slices.parts + slices.part(i)];
@@ -165,11 +187,12 @@ normalization_gradients(const Element* __restrict__ x, const Element* __restrict
   const real factor = gamma[channel].get() * inv_std;
   if (is_fixed) return scale(gy, gx, slices, block, 0, factor, 0);
   const int64 parts = units.slices * slices.parts, first = channel - (slice - unit * units.slices);
-  const Sums total = sum_up(parts, [&](int64 i) {
+  const Sums total = unit_sums(of_parts, unit, parts, phases, [&](int64 i) {
     const double weight = gamma[first + slices.slice(i)].get();
     const Sums own = of_parts[unit * parts + i];
     return Sums{own.first * weight, own.second * weight};
   });
+  if (phases == JOIN) return;
   const double share = -inv_std / real(units.elements);
   const real slope = share * inv_std * inv_std * total.second, shift = share * total.first;
   if (slices.is_wide) gradient_part<WIDTH>(x, gy, gx, slices, block, mean, factor, slope, shift);

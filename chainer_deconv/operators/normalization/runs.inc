@@ -32,14 +32,19 @@ Moments moments_of_run(const Run& x, Index count) {
 
 // y = (x - mean) * scale + shift
 template <class T>
-void normalize_run(const Run& x, const Run& y, Index count, T mean, T scale, T shift) {
+void normalize_run(const Run& x, const Run& y, Index count, T mean, T scale, T shift, T slope) {
   T stage[staged];
   for (Index first = 0; first < count; first += staged) {
     const Index length = std::min(staged, count - first);
     const T* const from = loaded(x.from(first), length, stage);
     T* const to = writable(y.from(first), stage);
-    for (Index i = 0, left; (left = length - i) > 0; i += lanes<T>)
-      put_up_to(to + i, left, (get_up_to(from + i, left) - mean) * scale + shift);
+    for (Index i = 0, left; (left = length - i) > 0; i += lanes<T>) {
+      const Vector<T> value = (get_up_to(from + i, left) - mean) * scale + shift, zero{};
+      put_up_to(to + i, left,
+                slope == 1  ? value
+                : value < 0 ? (slope == 0 ? zero : value * slope)
+                            : value);
+    }
     stored(y.from(first), length, to);
   }
 }

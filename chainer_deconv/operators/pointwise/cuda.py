@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from chainer_deconv.core.dtypes import Dtype, sum_dtype
 from chainer_deconv.core.errors import ArgumentError
-from chainer_deconv.core.integers import Shape
+from chainer_deconv.core.integers import Shape, reciprocal
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
@@ -57,7 +57,8 @@ def routine(device: Gpu, formula: str, dtypes: Sequence[Dtype]) -> Routine:
 def _layout(*views: View) -> tuple[int, Any]:
     """The number of blocks, and the kernel's Layout."""
     shape, axes = views[0][0], list[tuple[int, list[int]]]()
-    for axis in range(-1, -len(shape) - 1, -1):
+    # Neighbouring threads write neighbouring elements.
+    for axis in sorted(range(-1, -len(shape) - 1, -1), key=lambda each: abs(views[0][1][each])):
         steps = [
             strides[axis] // item if len(own) >= -axis and own[axis] > 1 else 0
             for own, strides, item, _ in views
@@ -76,5 +77,8 @@ def _layout(*views: View) -> tuple[int, Any]:
         is_wide &= inner[j] == 0 or (inner[j] == 1 and is_aligned)
     count, padded = math.prod(shape), axes + [(1, [])] * (AXES - len(axes))
     strides = [step for _, steps in padded for step in [*steps, 0, 0, 0, 0][:4]]
-    numbers = count, len(axes), int(is_wide), *[size for size, _ in padded], *strides
+    is_small = sum(size * max(map(abs, [1, *steps])) for size, steps in axes) + count < 2**31
+    sizes = [size for size, _ in padded]
+    magics, shifts = zip(*[reciprocal(size) for size in sizes], strict=True)
+    numbers = count, len(axes), int(is_wide), int(is_small), *sizes, *magics, *shifts, *strides
     return packets.blocks(count // width if is_wide else count), by_value(numbers, "i8")

@@ -5,8 +5,9 @@
 
 // The innermost axis comes first. Strides count elements: the result's, and then the inputs'.
 // If it is wide, packets fit along that axis, where each stride is 1 or, for an input, 0.
+// If it is small, every index fits 32 bits, and `n * magics[i] >> shifts[i]` is `n / sizes[i]`.
 struct Layout {
-  int64 count, axes, is_wide, sizes[AXES], strides[AXES][4];
+  int64 count, axes, is_wide, is_small, sizes[AXES], magics[AXES], shifts[AXES], strides[AXES][4];
 };
 
 struct Arrays {
@@ -26,24 +27,29 @@ INLINE PacketOf<N, BYTES> fetch(const PacketOf<1, BYTES>* array, int64 element, 
 }
 
 // On STEPS packets, THREADS apart, of which the first starts at the element `first`.
-template <int N, int STEPS>
+template <class Index, int N, int STEPS>
 INLINE void apply_from(int64 first, const Arrays& arrays, const Layout& layout, real p) {
   PacketOf<N, A_BYTES> a[STEPS];
   PacketOf<N, B_BYTES> b[STEPS] = {};
   PacketOf<N, C_BYTES> c[STEPS] = {};
-  int64 targets[STEPS];
+  Index targets[STEPS];
   const auto exists = [&](int step) { return first + (step * THREADS + 1) * N <= layout.count; };
 #pragma unroll
   for (int step = 0; step < STEPS; ++step)
     if (exists(step)) {
-      int64 rest = first + step * THREADS * N, at[4] = {};
+      Index rest = first + step * THREADS * N, at[4] = {};
 #pragma unroll
       for (int axis = 0; axis < AXES; ++axis) {
         const bool is_last = axis + 1 == layout.axes;
-        const int64 outer = is_last ? 0 : quotient(rest, layout.sizes[axis]);
+        const Index size = layout.sizes[axis];
+        const Index outer = is_last ? 0
+                            : sizeof(Index) == 8
+                                ? quotient(rest, size)
+                                : uint64(unsigned(rest)) * unsigned(layout.magics[axis]) >>
+                                      int(layout.shifts[axis]);
 #pragma unroll
         for (int j = 0; j <= INPUTS; ++j)
-          at[j] += (rest - outer * layout.sizes[axis]) * layout.strides[axis][j];
+          at[j] += (rest - outer * size) * Index(layout.strides[axis][j]);
         if (is_last) break;
         rest = outer;
       }
@@ -67,7 +73,10 @@ apply(decltype(Arrays::result) result, decltype(Arrays::a) a, decltype(Arrays::b
       decltype(Arrays::c) c, Layout layout, real p) {
   const Arrays arrays = {result, a, b, c};
   const int64 first = int64(BLOCK) * (THREADS * IN_FLIGHT) + THREAD;
-  if (!layout.is_wide) return apply_from<1, IN_FLIGHT>(first, arrays, layout, p);
-  apply_from<WIDTH, IN_FLIGHT>(first * WIDTH, arrays, layout, p);
-  if (first < WIDTH) apply_from<1, 1>(layout.count / WIDTH * WIDTH + first, arrays, layout, p);
+  if (!layout.is_wide && layout.is_small)
+    return apply_from<int, 1, IN_FLIGHT>(first, arrays, layout, p);
+  if (!layout.is_wide) return apply_from<int64, 1, IN_FLIGHT>(first, arrays, layout, p);
+  apply_from<int64, WIDTH, IN_FLIGHT>(first * WIDTH, arrays, layout, p);
+  if (first < WIDTH)
+    apply_from<int64, 1, 1>(layout.count / WIDTH * WIDTH + first, arrays, layout, p);
 }

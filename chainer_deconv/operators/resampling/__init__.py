@@ -10,6 +10,7 @@ from chainer_deconv.engine.operator import Arrays, Operator, Task
 from chainer_deconv.operators.resampling.taps import Line, Windows
 
 OPERATOR = Operator(__name__, {"native": "cpu", "cupy": "cuda"})
+FEW_OUTPUTS, HUGE_WINDOW = 1 << 13, 1 << 12
 
 
 def sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> Array:
@@ -17,6 +18,9 @@ def sums(x: Array, lines: tuple[Line, ...], transposed: bool = False) -> Array:
     shape = (*x.shape[:2], *[line.size if transposed else line.outsize for line in lines])
     if _is_idle(lines, x):
         return sums(x.reshape(x.shape[:-1]), lines[:-1], transposed).reshape(shape)
+    if not transposed and _has_few_huge_windows(x, lines, math.prod(shape)):
+        rows = sums(x.reshape(1, -1, x.shape[-1]), lines[-1:]).reshape(*x.shape[:-1], shape[-1])
+        return sums(rows, (*lines[:-1], Windows(shape[-1], shape[-1], 1, 1, 0, "one")))
     size = max(x.size, math.prod(shape))
     task = Task("weighted_sums", device_of(x), size, ((shape, x.dtype),), (lines, transposed))
     return dispatch.run(OPERATOR, task, (x,))[0]
@@ -46,6 +50,13 @@ def at_taps(x: Array, taps: Array, lines: tuple[Windows, ...], transposed: bool 
         return at_taps(flat[0], flat[1], lines[:-1], transposed).reshape(shape)
     task = Task("at_taps", device, size, ((shape, x.dtype),), (lines, transposed))
     return dispatch.run(OPERATOR, task, [*map(device.packed, (x, taps))])[0]
+
+
+def _has_few_huge_windows(x: Array, lines: tuple[Line, ...], outputs: int) -> bool:
+    """A GPU would stay idle, unless it first sums each row by itself. Float16 would round twice."""
+    if device_of(x).is_host or x.itemsize < 4 or outputs >= FEW_OUTPUTS or len(lines) < 2:
+        return False
+    return bool(x.size >= HUGE_WINDOW * outputs and x.shape[-1] > lines[-1].outsize)
 
 
 def _is_idle(lines: tuple[Line, ...], x: Array) -> bool:

@@ -13,6 +13,7 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, 
 
 _FILE = "operators/softmax/kernels.cu"
 _FEW = 8  # pixels, or classes
+_FILLING = 1 << 17  # threads that keep a large GPU busy
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -38,9 +39,10 @@ def _routine(task: Task) -> Routine:
         raise Refusal("there are too many classes")
     source = packets.source(_FILE, dtype.itemsize)
     kernel = device.kernel(source, "softmax" if task.title == "cross_entropy" else task.title)
-    team, real = packets.WARP if shape[2] < _FEW < shape[1] else 1, sum_dtype(dtype)
+    is_spread = shape[1] >= 2 * packets.WARP and shape[2] >= _FEW and shape[0] * shape[2] < _FILLING
+    team, real = packets.WARP if is_spread or shape[2] < _FEW < shape[1] else 1, sum_dtype(dtype)
     grid = ceil_div(shape[0] * shape[2] * team, packets.THREADS)
-    sizes, null = by_value((*shape, team), "i8"), device.null
+    sizes, null = by_value((*shape, team, int(is_spread)), "i8"), device.null
 
     def pointer(array: Array, dtype: Dtype) -> Any:
         return null if array is None else device.packed(array, dtype).data

@@ -15,6 +15,7 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, 
 from chainer_deconv.operators.update import PLACES, rules
 
 TENSORS = 60  # They and the hyperparameters fit the 4 KiB that a kernel's arguments may take.
+_ZEROS = (0.0,) * 8
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -41,14 +42,13 @@ def _routine(task: Task) -> Routine:
         most = TENSORS if len({*addresses[::PLACES]}) * PLACES == len(inputs) else 1
         stop = 0
         for own, alike in itertools.groupby(scalars[1]):
-            step = as_argument(np.array([scalars[0], *own, *[0] * 8][:9], real))
+            step = as_argument(np.array((scalars[0], *own, *_ZEROS)[:9], real))
             start, stop = stop, stop + len([*alike]) * PLACES
             for first in range(start, stop, most * PLACES):
                 last = min(first + most * PLACES, stop)
                 sizes = [each.size for each in inputs[first:last:PLACES]]
                 blocks, layout = _layout(tuple(sizes), packets.THREADS * packets.IN_FLIGHT * width)
-                table = layout.copy()
-                table.reshape(-1)[: last - first] = addresses[first:last]
+                (table := layout.copy())[: last - first] = addresses[first:last]
                 kernel(blocks, packets.THREADS, (as_argument(table), step))
 
     return run
@@ -61,4 +61,4 @@ def _layout(sizes: tuple[int, ...], share: int) -> tuple[int, Array]:
     starts = np.cumsum([0, *[ceil_div(size, share) for size in sizes]])
     table[-1] = 2**62
     table[-2:, : len(sizes)] = sizes, starts[:-1]
-    return int(starts[-1]), table
+    return int(starts[-1]), table.ravel()

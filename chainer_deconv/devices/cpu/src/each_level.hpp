@@ -33,7 +33,7 @@ constexpr Level level = Level::baseline;
 
 #if defined(__x86_64__)
 
-BEGIN_TARGET("avx2,fma,f16c,prfchw")
+BEGIN_TARGET("avx2,fma,f16c")
 namespace avx2 {
 constexpr Level level = Level::avx2;
 #define AVX 2
@@ -42,7 +42,7 @@ constexpr Level level = Level::avx2;
 }  // namespace avx2
 END_TARGET
 
-BEGIN_TARGET("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c,prfchw")
+BEGIN_TARGET("avx512f,avx512vl,avx512bw,avx512dq,avx2,fma,f16c")
 namespace avx512 {
 constexpr Level level = Level::avx512;
 #define AVX 512

@@ -53,13 +53,6 @@ INLINE void put_first(T* to, Index count, Vector<T> value) {
 #endif
 }
 
-// Stores that miss the cache wait one after another, and longest if other cores hold their lines.
-// Claims wait side by side. The address need not be valid.
-template <class T>
-INLINE void claim(const T* at, Index ahead = 0) {
-  __builtin_prefetch(reinterpret_cast<const void*>(std::uintptr_t(at) + ahead * sizeof(T)), 1);
-}
-
 // For loops that are bound by memory: a whole vector, or the `count` elements that are left.
 // The processor's own prefetching stops at each page, and leaves a sixth of the speed unused.
 INLINE void prefetch_ahead(const void* at) {

@@ -33,9 +33,6 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
     UNROLLED(m, rows)
       UNROLLED(n, vectors) sums[m][n] = Vector<T>{};
     const T *a = p.a + row * a_row, *b = p.b + column;
-    if (p.claims)
-      UNROLLED(m, rows)
-        UNROLLED(n, vectors) claim(p.c + column + c_rows[m] + n * lanes<T>);
     const Index *k = p.b_rows, *const end = k + p.depth;
     // A burst of fetches would stall the multipliers, so they go between the steps.
     if (Fetches* const ahead = p.fetches) {
@@ -165,12 +162,6 @@ INLINE void transform_tile(const Transform<T>& p, const T* in, T* out, Index ove
     Vector<T> held[inputs][vectors];
     UNROLLED(j, inputs)
       UNROLLED(n, vectors) held[j][n] = get(in + j * p.in_steps.row + start + n * lanes<T>);
-    if (p.in_ahead)
-      UNROLLED(j, inputs)
-        UNROLLED(n, vectors)
-          __builtin_prefetch(reinterpret_cast<const void*>(
-              std::uintptr_t(in + j * p.in_steps.row + start + n * lanes<T>) +
-              p.in_ahead * sizeof(T)));
     T* to = out + start;
     const T* factors = p.matrix;
     for (Index o = 0; o < p.outputs; ++o, to += p.out_steps.row, factors += inputs) {
@@ -182,8 +173,6 @@ INLINE void transform_tile(const Transform<T>& p, const T* in, T* out, Index ove
       if (o < overlap)
         UNROLLED(n, vectors) sums[n] += get(to + n * lanes<T>);
       UNROLLED(n, vectors) put(to + n * lanes<T>, sums[n]);
-      if (p.out_ahead)
-        UNROLLED(n, vectors) claim(to + n * lanes<T>, p.out_ahead);
     }
   }
   if constexpr (vectors > 1) transform_tile<T, inputs, vectors / 2>(p, in, out, overlap, start);

@@ -26,7 +26,6 @@ struct Product {
   bool accumulate;
   const T* shifts = nullptr;  // one for each row, added to its sums
   Fetches* fetches = nullptr;
-  bool claims = false;  // for a c that other cores may hold
 };
 
 // c[c_rows[m] + n] += sum over k of a[a_rows[m] + k] * b[k * columns + n]
@@ -69,7 +68,6 @@ struct Transform {
   T* out;
   Steps out_steps;
   Index first_overlap, overlap;  // leading output rows that are added to: in tile 0, in the others
-  Index in_ahead = 0, out_ahead = 0;  // from each vector to one that is worth fetching meanwhile
 };
 
 // A run of pixels in each of a few channels, and where each pixel's vector of channels lies.
@@ -82,7 +80,6 @@ struct Lanes {
   T* vectors;
   const Index* places;
   T* peaks = nullptr;  // to_lanes raises these to each pixel's largest magnitude
-  Index ahead = 0;     // bytes from each pixel to one that is worth fetching meanwhile
 };
 
 // A run of pixels whose pixel i lies at planes[(phase + i) % ways * pitch + (phase + i) / ways].
@@ -143,9 +140,8 @@ struct Kernels {
   void (*merge)(const Phases<T>&, T bias);
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
   void (*store)(const T* from, Index count, char* pixels, int item, Index stride);
-  void (*publish)(const T* from, Index count, T* to);  // a copy, for other cores to read
-  void (*fill)(T* to, Index count, T value);           // in whole vectors
-  void (*get_rows)(const Rows<T>&);                    // gaps become zeros
+  void (*fill)(T* to, Index count, T value);  // in whole vectors
+  void (*get_rows)(const Rows<T>&);           // gaps become zeros
   void (*put_rows)(const Rows<T>&);
   void (*add_rows)(const Rows<T>&);
   Extremes<T> (*join_peaks)(T* peaks, Index count, Index arrays, Index pitch);

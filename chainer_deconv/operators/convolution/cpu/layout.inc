@@ -10,10 +10,6 @@ INLINE void block_to_lanes(const Lanes<T>& p, const char* pixels, Index stride, 
     const T* const from = reinterpret_cast<const T*>(pixels + j * stride);
     rows[j] = is_whole ? get(from) : get_first(from, count);
   }
-  if (p.ahead)
-    UNROLLED(j, n)
-      __builtin_prefetch(
-          reinterpret_cast<const void*>(std::uintptr_t(pixels) + j * stride + p.ahead), 0, 2);
   if (p.peaks) {
     Bits<T> peak = Bits<T>(get(p.peaks + first));
     UNROLLED(j, n) peak = maximum(peak, magnitude<T>(rows[j]));
@@ -59,8 +55,6 @@ INLINE void block_from_lanes(const Lanes<T>& p, const Addends<T>& addends, char*
                              Index stride, Index first, Index count) {
   constexpr Index n = lanes<T>;
   Vector<T> rows[n];
-  if (p.ahead)
-    UNROLLED(j, n) claim(pixels + j * stride, p.ahead);
   UNROLLED(j, n)
     rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + addends.bias;
   transpose(rows);

@@ -9,14 +9,6 @@ INLINE Vector<T> get_alternate(const T* from, Index count) {
 }
 
 template <class T>
-void publish(const T* from, Index count, T* to) {
-  constexpr Index ahead = 1024 / sizeof(T);
-  for (Index i = 0; i < std::min(count, ahead); i += lanes<T>) claim(to + i);
-  for (Index i = 0; i < count; i += lanes<T>)
-    claim(to + std::min(i + ahead, count - 1)), put(to + i, get(from + i));
-}
-
-template <class T>
 void fill(T* to, Index count, T value) {
   for (Index i = 0; i < count; i += lanes<T>) put(to + i, broadcast(value));
 }

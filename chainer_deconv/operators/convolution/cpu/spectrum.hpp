@@ -10,11 +10,6 @@
 #include "epilogue.hpp"
 #include "kernels.hpp"
 
-inline int flags() {
-  static const int f = getenv("FL") ? atoi(getenv("FL")) : 255;
-  return f;
-}
-
 template <class T>
 struct Matrix {
   Index rows, columns;
@@ -110,8 +105,7 @@ class Side {
       T* const to = i + 1 < stages.size() ? workspace.stages[(i + 1) % 2].data() : spectrum;
       kernels_.transform({stage.matrix->values.data(), stage.matrix->columns, stage.matrix->rows,
                           stage.repeats, stage.tiles, stage.length, from, stage.pixels, to,
-                          stage.points, 0, 0, 0,
-                          to == spectrum && (flags() & 1) ? tiles_ahead * pitch : 0});
+                          stage.points, 0, 0});
       from = to;
     }
   }
@@ -125,8 +119,7 @@ class Side {
       T* const to = workspace.stages[i % 2].data();
       kernels_.transform({stage.matrix->transposed.data(), stage.matrix->rows,
                           stage.matrix->columns, stage.repeats, stage.tiles, stage.length, spectrum,
-                          stage.points, to, stage.pixels, 0, stage.overlap,
-                          i + 1 == stages.size() && (flags() & 2) ? tiles_ahead * pitch : 0});
+                          stage.points, to, stage.pixels, 0, stage.overlap});
       spectrum = to;
     }
     const T* const bias = static_cast<const T*>(job_.bias);
@@ -140,8 +133,6 @@ class Side {
   }
 
  private:
-  static constexpr Index tiles_ahead = 3;
-
   // Where the array's pixels lie in a channels-last box. They come in runs that are evenly spaced.
   struct Placement {
     Indices places, run_bytes;
@@ -197,11 +188,7 @@ class Side {
       for (size_t run = 0; run < pixels.run_bytes.size(); ++run)
         move_run(Lanes<T>{base + pixels.run_bytes[run], array.item, array.channel_stride,
                           pixels.pixel_stride, channels, count, vectors + lane,
-                          pixels.places.data() + run * count, nullptr,
-                          !(flags() & 4) ? 0
-                          : count * array.item < 512 && run + 1 < pixels.run_bytes.size()
-                              ? pixels.run_bytes[run + 1] - pixels.run_bytes[run]
-                              : 128},
+                          pixels.places.data() + run * count},
                  channel);
     }
   }

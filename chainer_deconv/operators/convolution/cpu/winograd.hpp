@@ -159,12 +159,8 @@ class Winograd {
       const auto block = block_at(group, number, strip);
       transform_W(block, points_of(item % shares, shares), workspace_[member],
                   [&](Index column, Index point, const T* matrix) {
-                    if (!(flags() & 8))
-                      std::copy_n(matrix, filters_.rows(block) * filters_.columns,
-                                  all + kept_at(group, strip, number, column, point));
-                    else
-                      kernels_.publish(matrix, filters_.rows(block) * filters_.columns,
-                                       all + kept_at(group, strip, number, column, point));
+                    std::copy_n(matrix, filters_.rows(block) * filters_.columns,
+                                all + kept_at(group, strip, number, column, point));
                   });
     });
   }
@@ -189,17 +185,15 @@ class Winograd {
           const Index tiles = product(each->box.tiles);
           const T* const a = each->source + (number * spectrum_size_ + point * tiles) * pitch_;
           // Both operands of the next point follow those of this one.
-          if (each->is_far && (flags() & 16))
-            workspace.lookahead.expect(a + tiles * pitch_, tiles * pitch_);
-          if (schedule_.keeps_W && each == first && (flags() & 32))
+          if (each->is_far) workspace.lookahead.expect(a + tiles * pitch_, tiles * pitch_);
+          if (schedule_.keeps_W && each == first)
             workspace.lookahead.expect(matrix + filters_.rows(block) * filters_.columns,
                                        filters_.rows(block) * filters_.columns);
           workspace.lookahead.multiply(
               kernels_,
               {tiles, filters_.columns, filters_.rows(block), a, pitch_, 1, matrix,
                panel_rows_.data(), each->result + point * tiles * across_.width + column,
-               tile_rows_.data(), number > 0, nullptr, nullptr,
-               number == 0 && each->is_far && (flags() & 64)},
+               tile_rows_.data(), number > 0},
               1);
         }
       };

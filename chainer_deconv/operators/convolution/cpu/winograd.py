@@ -30,10 +30,10 @@ KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
 LASTING_BYTES = 40 << 20  # for those of a constant W
 PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
 TILES = 64  # in a box: enough to pay for transforming W
-LEAST_TILES = int(__import__("os").environ.get("LT", 8))  # in a box that is cut for many threads
-EXCHANGE_COST = float(
-    __import__("os").environ.get("EX", 2)
-)  # of a number that one core hands to another, over one that all of them read
+LEAST_TILES = 8  # in a box that is cut for many threads
+# Of a number that one core hands to another, over one of W's that all of them read. Unless W is
+# constant, its spectra are handed over too.
+EXCHANGE_COST = {True: 8, False: 2}
 
 
 class _Line(NamedTuple):
@@ -168,7 +168,7 @@ def _schedule(
         if any(line.overlap for line in lines):
             found = [[even(counts[0], size), *box[1:]] for size in range(1, box[0] + 1)]
         # A thread with boxes of its own reads all of W's spectra. Else it exchanges the boxes'.
-        least = max(down * across / (down + across) / EXCHANGE_COST, LEAST_TILES)
+        least = max(down * across / (down + across) / EXCHANGE_COST[lasts], LEAST_TILES)
 
         def count_of(own: list[int]) -> int:
             return (

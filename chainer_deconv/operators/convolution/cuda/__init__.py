@@ -8,21 +8,20 @@ from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices import drafts
 from chainer_deconv.devices.cuda import rates
 from chainer_deconv.devices.cuda.device import Gpu, by_value
+from chainer_deconv.devices.kernels import Limits
 from chainer_deconv.devices.slots import Slot
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.convolution import columns
-from chainer_deconv.operators.convolution.cuda import planning
-from chainer_deconv.operators.convolution.gpu.program import Option, Program
+from chainer_deconv.operators.convolution.cuda import planning, tiles
+from chainer_deconv.operators.convolution.geometry import UNIT_AXIS
+from chainer_deconv.operators.convolution.gpu.program import Option, Program, Task
 from chainer_deconv.operators.convolution.problem import Problem
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
-    device = cast(Gpu, problem.device)
     reserve = columns.candidate(problem)._replace(is_reserve=True)
     try:
-        limits = device.limits
-        if problem.dtype.itemsize == 4 and settings.tensor_core == "auto":
-            limits = limits._replace(tf32_gain=rates.tf32_gain(device, settings.deterministic))
+        limits = _limits(problem, settings)
     except Refusal as refusal:
         return [reserve._replace(name=f"columns, since {refusal}")]
     own = [
@@ -34,9 +33,52 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
     return [*own, reserve]
 
 
+def typical(problem: Problem, settings: Settings) -> Problem:
+    """Where the rule takes a kernel of ours, it chooses once for all sizes that share that."""
+    if settings.autotune or (settings.backend or problem.device.backends[0]) != "cupy":
+        return problem
+    try:
+        task = Task.of(problem, cast(Gpu, problem.device).limits)
+    except Refusal:
+        return problem
+    if (geometry := tiles.typical(task).geometry) == task.geometry:
+        return problem
+    axes = problem.geometry.axes
+    geometry = geometry._replace(
+        axes=(UNIT_AXIS,) * (len(axes) - len(geometry.axes)) + geometry.axes
+    )
+    usual = Problem(problem.which, geometry, *problem[2:])._replace(varies=True)
+    return usual if len(geometry.axes) == len(axes) and _is_ours(usual, settings) else problem
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_ours(problem: Problem, settings: Settings) -> bool:
+    return any(
+        each.is_promising
+        for each in planning.options(problem, settings, _limits(problem, settings))
+    )
+
+
+def _limits(problem: Problem, settings: Settings) -> Limits:
+    device = cast(Gpu, problem.device)
+    if problem.dtype.itemsize != 4 or settings.tensor_core != "auto":
+        return device.limits
+    return device.limits._replace(tf32_gain=rates.tf32_gain(device, settings.deterministic))
+
+
 def _routine(problem: Problem, option: Option) -> Routine:
-    routine = launching(problem, option.program())
-    return cast(Gpu, problem.device).on_any_arrays(routine, problem.dtype)
+    device = cast(Gpu, problem.device)
+
+    def fitted(real: Problem) -> Routine:
+        return launching(real, option.program(Task.of(real, device.limits)))
+
+    def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
+        routine = fitted(problem.resized(inputs, outputs))
+        if device.in_use is not None:
+            device.in_use.append(routine)
+        routine(inputs, outputs, scalars)
+
+    return device.on_any_arrays(run if problem.varies else fitted(problem), problem.dtype)
 
 
 def launching(problem: Problem, program: Program) -> Routine:

@@ -19,7 +19,10 @@ def options(problem: Problem, settings: Settings, limits: Limits) -> list[Option
     task = Task.of(problem, limits)
     if task.has_vast_steps:
         return []
-    found = [*direct.options(task), *_products(task, settings)]
+    found = [
+        *direct.options(task),
+        *_products(task if problem.varies else tiles.typical(task), settings),
+    ]
     return sorted(found, key=lambda option: not option.is_promising)
 
 
@@ -30,10 +33,7 @@ def _products(task: Task, settings: Settings) -> list[Option]:
         return []
     exact = task.item_bytes == 4 and settings.tensor_core != "always"
     is_promising = not exact or _splitting_pays(task)
-    return [
-        Option(each.name, is_promising, functools.partial(each.program, task))
-        for each in _best_schedules(tiles.typical(task), exact)
-    ]
+    return [Option(each.name, is_promising, each.program) for each in _best_schedules(task, exact)]
 
 
 def _splitting_pays(task: Task) -> bool:

@@ -3,11 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
-from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.devices.kernels import Launch, Source
 from chainer_deconv.operators.convolution.cuda import costs, tiles
 from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
 from chainer_deconv.operators.convolution.gpu.program import Program, Task
@@ -182,7 +182,10 @@ class _Kernel:
         name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {self.blocks}"
         name += f", {math.prod(self.phases.merged)} phases" + ", spread" * self.phases.is_spread
         share = min(self._shares(chunk), key=functools.partial(self._cycles, chunk))
-        program = functools.partial(self._program, name, chunk, share)
+        source = functools.cache(functools.partial(self._source, chunk, share))
+        program = functools.partial(
+            self._program, name, chunk, ceil_div(chunk.in_sum, share), source
+        )
         return Schedule(name, self._cycles(chunk, share), program)
 
     def _largest_chunk(self, most_stages: int) -> _Chunk | None:
@@ -223,16 +226,17 @@ class _Kernel:
         most = MOST_SPLIT_BYTES // (4 * self.results)
         return sorted({ceil_div(chunk.in_sum, max(min(each, most), 1)) for each in splits})
 
-    def _program(self, name: str, chunk: _Chunk, split_chunks: int, real: Task) -> Program:
+    def _source(self, chunk: _Chunk, split_chunks: int, is_wide: bool) -> Source:
         tile, splits = self.tile, ceil_div(chunk.in_sum, split_chunks)
         window_steps = packed_strides(self.extents)
         rows = zip(self.task.axes, self.phases.spreads, window_steps, strict=True)
         moves = [axis.dilate // spread * step for axis, spread, step in rows]
         shifts = tiles.flat_offsets(self.phases.taps, moves)
         offsets = [shift + 4 * i * self.pitch for shift in shifts for i in range(chunk.vec4s)]
-        source = real.source(
+        return self.task.source(
             [*tiles.FILES, "gpu/window.h", "cuda/product.cu"],
             **tiles.tile_constants(self.task, tile, self.blocks, self.exact),
+            WIDE=is_wide,
             MERGED=tuple(self.phases.merged),
             OUTER_PHASES=self.phases.outer,
             BOX=tuple(self.box),
@@ -255,6 +259,11 @@ class _Kernel:
             WINDOW_PACKETS=self.window_pixels // self.packet,
             WINDOW_TEAM=chunk.team,
         )
+
+    def _program(
+        self, name: str, chunk: _Chunk, splits: int, source: Callable[[bool], Source], real: Task
+    ) -> Program:
+        tile = self.tile
         pieces = _phases(real, self.phases.first, self.phases.is_spread).pieces(self.box)
         results = math.prod(real.geometry.shape(real.which.result)) if splits > 1 else 0
         blocks, arranged = self.column_tiles * math.prod(pieces) * splits, self._arranged(chunk)
@@ -273,7 +282,13 @@ class _Kernel:
         )
         sizes, arranged_bytes = real.sizes(pieces, results), 4 * arranged // (1 + self.is_whole)
         return Program(
-            name, source, launches, sizes, 4 * splits * results, arranged_bytes, arrangement
+            name,
+            source(real.is_wide),
+            launches,
+            sizes,
+            4 * splits * results,
+            arranged_bytes,
+            arrangement,
         )
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from chainer_deconv.core.integers import ceil_div, power_of_two
-from chainer_deconv.devices.kernels import Launch
+from chainer_deconv.devices.kernels import Launch, Source
 from chainer_deconv.operators.convolution.cuda import costs, tiles
 from chainer_deconv.operators.convolution.cuda.tiles import Schedule, Tile
 from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis
@@ -117,10 +117,12 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
     ]
     name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {blocks}, {tile_taps} taps"
 
-    def program(real: Task) -> Program:
-        source = real.source(
+    @functools.cache
+    def source_for(is_wide: bool) -> Source:
+        return task.source(
             [*tiles.FILES, "gpu/partial_sums.h", "cuda/product_gradient.cu"],
             **tiles.tile_constants(task, tile, blocks, exact),
+            WIDE=is_wide,
             APART=apart,
             BOX=tuple(box),
             TILE_CHANNELS=tile_channels,
@@ -137,7 +139,9 @@ def _schedule(task: Task, exact: bool, tile: Tile, blocks: int, apart: int) -> S
             WINDOW_TEAM=window.team,
             COLUMN_TEAM=columns.team,
         )
-        pieces = list(map(ceil_div, _pixels(real), box))
+
+    def program(real: Task) -> Program:
+        source, pieces = source_for(real.is_wide), list(map(ceil_div, _pixels(real), box))
         used = min(shares, math.prod(pieces))
         launches = Launch("sum_part", units * used, tile.threads, shared), real.adding_parts(used)
         sizes = real.sizes(pieces, math.prod(pieces), used)

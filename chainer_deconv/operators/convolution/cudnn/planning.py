@@ -30,6 +30,8 @@ class Layout(NamedTuple):
 
 
 def layout(problem: Problem, settings: Settings) -> Layout:
+    if problem.varies:
+        raise Refusal("it plans for one size, and this layer's own kernels serve many")
     if settings.backend != "cudnn":
         if not settings.use_cudnn:
             raise Refusal("chainer.config.use_cudnn is 'never'")

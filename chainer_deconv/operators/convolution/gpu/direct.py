@@ -29,7 +29,7 @@ def options(task: Task) -> Iterator[Option]:
     for run in runs if pairs <= 16 else runs[:1]:
         if (run - 1) * last.stride + last.span <= MOST_WINDOW:
             name, write = f"direct, runs of {run}", _gradient if is_gradient else _correlation
-            yield Option(name, _is_promising(task), functools.partial(write, name, task, run))
+            yield Option(name, _is_promising(task), functools.partial(write, name, run))
 
 
 def _gradient_threads(task: Task) -> int:
@@ -72,7 +72,7 @@ def _row_constants(task: Task, run: int) -> dict[str, int]:
     }
 
 
-def _correlation(name: str, task: Task, run: int) -> Program:
+def _correlation(name: str, run: int, task: Task) -> Program:
     results, targets = run * (task.axes[-1].stride if task.upward else 1), task.channels[1]
     chunks = ceil_div(targets, max(min(32 // results, 8), 1))
     pieces = [axis.fine if task.upward else axis.coarse for axis in task.axes]
@@ -96,7 +96,7 @@ def _correlation(name: str, task: Task, run: int) -> Program:
     )
 
 
-def _gradient(name: str, task: Task, run: int) -> Program:
+def _gradient(name: str, run: int, task: Task) -> Program:
     row_taps, threads = task.axes[-1].kernel, _gradient_threads(task)
     all_rows = task.geometry.taps // row_taps
     row_sets = ceil_div(all_rows, MOST_ROW_TAPS // row_taps)

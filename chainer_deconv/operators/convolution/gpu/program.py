@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
+from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two, reciprocal
 from chainer_deconv.devices.kernels import Launch, Limits, Source, source
 from chainer_deconv.operators.convolution.geometry import UNIT_AXIS, Axis, Geometry, Pass, Role
 from chainer_deconv.operators.convolution.problem import Problem
@@ -33,7 +33,7 @@ class Option(NamedTuple):
 
     name: str
     is_promising: bool  # whether the rule puts it before cuDNN
-    program: Callable[[], Program]
+    program: Callable[["Task"], Program]  # for this task, or one of similar sizes
 
 
 class Task(NamedTuple):
@@ -49,7 +49,7 @@ class Task(NamedTuple):
     def of(problem: Problem, limits: Limits) -> "Task":
         geometry, item_bytes = problem.geometry, problem.dtype.itemsize
         # A 1x1 kernel sees one long row, which fills tiles better.
-        if all(a == UNIT_AXIS._replace(coarse=a.coarse, fine=a.coarse) for a in geometry.axes):
+        if all(a == (a.coarse, a.coarse, *UNIT_AXIS[2:]) for a in geometry.axes):
             size = math.prod(geometry.fine_size)
             geometry = geometry._replace(axes=(UNIT_AXIS._replace(coarse=size, fine=size),))
         return Task(
@@ -58,7 +58,7 @@ class Task(NamedTuple):
             item_bytes,
             limits,
             problem.formula,
-            len(problem.inputs) > 3,
+            len(problem.dtypes) > 4,
             problem.is_constant,
         )
 
@@ -83,7 +83,7 @@ class Task(NamedTuple):
     def axes(self) -> tuple[Axis, ...]:
         """The batch, then at least one spatial axis."""
         batch = self.geometry.batch
-        return UNIT_AXIS._replace(coarse=batch, fine=batch), *(self.geometry.axes or [UNIT_AXIS])
+        return Axis(batch, batch, *UNIT_AXIS[2:]), *(self.geometry.axes or [UNIT_AXIS])
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -109,7 +109,6 @@ class Task(NamedTuple):
             ],
             ITEM_BYTES=self.item_bytes,
             BLOCK_THREADS=self.block_threads,
-            WIDE=self.is_wide,
             AXES=len(kernel),
             KERNEL=kernel,
             STRIDE=stride,
@@ -121,7 +120,7 @@ class Task(NamedTuple):
             UPWARD=self.upward,
             CHOSEN=formulas().index(self.formula),
             HAS_OTHER=self.has_other,
-            **constants,
+            **{"WIDE": self.is_wide, **constants},
         )
 
     def sizes(self, pieces: Sequence[int], count: int = 0, parts: int = 0) -> tuple[int, ...]:
@@ -148,6 +147,6 @@ def _layout(sizes: Sequence[int], channels: int) -> tuple[int, ...]:
 
 
 def _divisor(value: int) -> tuple[int, int, int]:
-    """``n * magic >> shift`` is ``n // value`` for any n under 2**31. Magic travels as an int32."""
-    shift = 31 + (value - 1).bit_length()
-    return value, ((1 << shift) // value + 1 + 2**31) % 2**32 - 2**31, shift
+    """The magic travels as an int32."""
+    magic, shift = reciprocal(value)
+    return value, (magic + 2**31) % 2**32 - 2**31, shift

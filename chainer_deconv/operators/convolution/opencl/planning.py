@@ -56,7 +56,7 @@ def programs(problem: Problem, limits: Limits) -> list[Program]:
     products = _gradients(task) if task.which is Pass.FILTER_GRADIENT else _correlations(task)
     if (own := next(direct.options(task), None)) is None:
         return [*products]
-    return [own.program(), *products] if own.is_promising else [*products, own.program()]
+    return [own.program(task), *products] if own.is_promising else [*products, own.program(task)]
 
 
 def _tiles(task: Task, rows: int, columns: int, depth: int, copies: int) -> list[Tile]:
