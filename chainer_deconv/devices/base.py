@@ -87,6 +87,9 @@ class Device:
         drafts.call(operator.setitem, copy := self.empty(array.shape, dtype), ..., array)
         return copy
 
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
     def misalignment(self, array: Array) -> int:
         """The bytes by which it starts after an address that suits every kernel."""
         return 0

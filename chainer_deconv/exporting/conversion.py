@@ -12,6 +12,7 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.graph.origin import calling_line
 from chainer_deconv.graph.pooling import MaxUnpoolingND, source_of
+from chainer_deconv.graph.recognition import function_of
 from chainer_deconv.tracing.trace import Origin
 
 
@@ -33,7 +34,7 @@ class Conversion(chainer.FunctionHook):
         self.shapes: dict[str, Shape] = {}
 
     def forward_preprocess(self, node: Any, inputs: Sequence[Array]) -> None:
-        function = node.function if isinstance(node, chainer.FunctionAdapter) else node
+        function = function_of(node)
         # Afterwards, Chainer's nodes have an outsize even if they were given none.
         sizes = [getattr(node, name, None) for name in ("outs", "outh", "outw")]
         sizes += getattr(getattr(function, "_options", None), "outsize", ())

@@ -19,6 +19,7 @@ from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import device_of
 from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.quick import ARRAYS
+from chainer_deconv.graph.recognition import function_of
 from chainer_deconv.operations.base import Spec
 from chainer_deconv.tracing import foreign, tracer
 from chainer_deconv.tracing.trace import Origin, Untraceable
@@ -144,7 +145,7 @@ class Surveyor:
         def observe(t: tracer.Tracer, node: Any, inputs: Sequence[Any], decode: Any) -> Any:
             form, options = list[Any]([t.origin.label]), list[float]()
             constants = [x for x in map(array_of, inputs) if not tracer.is_placeholder(x)]
-            for leaf in _leaves([vars(foreign.function_of(node)), constants]):
+            for leaf in _leaves([vars(function_of(node)), constants]):
                 is_number = (
                     isinstance(leaf, numbers.Real)
                     and not isinstance(leaf, bool)

@@ -116,7 +116,8 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     lines = {each.line for each in record.origins.values()}
     if lost := sorted(each for each in needed if each.line not in lines):
         raise Untraceable(CUT_OFF, lost[0]).told(
-            "exported", "Do not unchain it, or use no_backprop_mode"
+            "exported",
+            "Leave the graph whole: call neither unchain() nor no_backprop_mode() on the way",
         )
     if asked["export_params"]:
         weights.keep_inside(model.graph)

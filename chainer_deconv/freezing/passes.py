@@ -358,7 +358,9 @@ def _scaled(
             factors = np.broadcast_to(scale, channels).reshape(
                 (layer.groups, 1, -1, 1) if layer.is_upward else (-1, 1, 1, 1)
             )
-            host = device.to_host(W).reshape(len(factors), -1, W.shape[1], W[0, 0].size) * factors
-            host = host.astype(formula.dtype).reshape(W.shape)
+            host = device.to_host(W).reshape(len(factors), -1, W.shape[1], W[0, 0].size)
+            host = np.multiply(host, factors.astype(formula.dtype), dtype=formula.dtype).reshape(
+                W.shape
+            )
             W = device.constant(host) if np.isfinite(host).all() else None
     return (W, device.constant(b)) if W is not None and np.isfinite(b).all() else None

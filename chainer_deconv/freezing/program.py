@@ -6,10 +6,8 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from chainer_deconv.core.dtypes import Array
-from chainer_deconv.devices import Device, drafts
+from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.engine import plans
 from chainer_deconv.freezing.passes import finished
 from chainer_deconv.operations.base import copied
@@ -140,7 +138,7 @@ class Memo:
 
 def _place(array: Array) -> Hashable:
     """Each trace makes its own views of the weights."""
-    start = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    start = device_of(array).address(array)
     return id(_owner(array)), start, array.shape, array.strides, array.dtype
 
 

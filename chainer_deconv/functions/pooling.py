@@ -14,7 +14,7 @@ from chainer_deconv.graph.checks import array_of, as_invalid_type, check_arrays,
 from chainer_deconv.graph.pooling import MaxPoolingWithSwitchesND, MaxUnpoolingND
 from chainer_deconv.graph.recognition import Layer
 from chainer_deconv.operators.convolution.geometry import Axis, Pass, spatial_axes
-from chainer_deconv.operators.pooling import find_switches
+from chainer_deconv.operators.resampling.switches import find_switches
 
 
 def max_pooling_with_switches_nd(

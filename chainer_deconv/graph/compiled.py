@@ -15,7 +15,7 @@ from chainer.variable import VariableNode
 from chainer_deconv.core import settings
 from chainer_deconv.engine.plans import core
 from chainer_deconv.graph import rules
-from chainer_deconv.graph.guards import Guard
+from chainer_deconv.graph.guards import Guard, own_fault
 
 # What `apply` and the backward walk pass over, whatever the layer.
 GUARD = Guard(
@@ -49,9 +49,7 @@ def is_watched(configuration: dict[str, Any] | None = None) -> bool:
 
 
 def _compute(rule: rules.Rule, node: Any, arrays: Any, wanted: rules.Wanted) -> Any:
-    if any(callable(each) and getattr(type(node), name, None) for name, each in vars(node).items()):
-        return "the program has replaced a method of this node"
-    return rule.guard() or rules.run(rule, node, arrays, wanted)
+    return own_fault(node) or rule.guard() or rules.run(rule, node, arrays, wanted)
 
 
 steps: Any = core or types.SimpleNamespace(

@@ -55,6 +55,15 @@ _fault_of = core.fault_of if core else Guard.check
 guard_of: Callable[[type], Guard] = functools.lru_cache(maxsize=256)(Guard)
 
 
+def own_fault(node: Any) -> str | None:
+    """Of one node, whose attributes may hide its class's methods."""
+    if any(map(callable, (own := vars(node)).values())) and any(
+        callable(each) and getattr(type(node), name, None) for name, each in own.items()
+    ):
+        return "the program has replaced a method of this node"
+    return None
+
+
 def _is_at_home(module: Any) -> bool:
     return str(getattr(module, "__file__", "")).startswith(_HOMES)
 

@@ -9,8 +9,8 @@ from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.graph.quick import Variables
 from chainer_deconv.graph.recognition import Layer
-from chainer_deconv.operators import pooling
 from chainer_deconv.operators.convolution.geometry import Axis
+from chainer_deconv.operators.resampling.switches import pool, unpool
 
 
 class MaxPoolingWithSwitchesND(chainer.FunctionNode):
@@ -20,7 +20,7 @@ class MaxPoolingWithSwitchesND(chainer.FunctionNode):
         self.switches, self.axes = switches, axes  # A gradient has no axes.
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
-        return (pooling.pool(inputs[0], self.switches),)
+        return (pool(inputs[0], self.switches),)
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         return MaxUnpoolingND(self.switches, self.inputs[0].shape[2:]).apply(grad_outputs)
@@ -33,7 +33,7 @@ class MaxUnpoolingND(chainer.FunctionNode):
         self.switches, self.size = switches, size
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
-        return (pooling.unpool(inputs[0], self.switches, self.size),)
+        return (unpool(inputs[0], self.switches, self.size),)
 
     def backward(self, indexes: Sequence[int], grad_outputs: Variables) -> Any:
         return MaxPoolingWithSwitchesND(self.switches).apply(grad_outputs)
@@ -75,10 +75,7 @@ def windows_of(node: Any) -> list[Axis]:
     """For a pooling, or one of Chainer's inverses, that is in a graph."""
     if isinstance(node, MaxPoolingWithSwitchesND):
         return list(node.axes)
-    if hasattr(node, "kh"):
-        kernel, stride, pad = (node.kh, node.kw), (node.sy, node.sx), (node.ph, node.pw)
-    else:
-        kernel, stride, pad = node.ksize, node.stride, node.pad
+    kernel, stride, pad = zip(*steps_of(node), strict=True)
     if getattr(node, "_use_int_scale_forward", False):  # That short cut crops whole input pixels.
         pad = tuple(p // 2 * k for p, k in zip(pad, kernel, strict=True))
         stride = kernel

@@ -41,12 +41,15 @@ class Layer(NamedTuple):
         return convolution_geometry(x, W, b, self.options, self.cover_all)
 
 
+def function_of(node: Any) -> Any:
+    return node.function if isinstance(node, chainer.FunctionAdapter) else node
+
+
 def layer_of(node: Any) -> Layer | None:
     """Raises ArgumentError for arguments that only Chainer takes."""
     if isinstance(node, (*STOCK_2D, *STOCK_ND)):
         return stock_layer(type(node), node)
-    function = node.function if isinstance(node, chainer.FunctionAdapter) else node
-    layer = getattr(function, "_layer", None)
+    layer = getattr(function_of(node), "_layer", None)
     return layer if isinstance(layer, Layer) else None
 
 

@@ -8,7 +8,8 @@ from chainer.backends import intel64
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import Declined
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.devices import CPU, device_of, drafts
+from chainer_deconv.devices import CPU, device_of
+from chainer_deconv.operations import base
 
 # The least sizes on a CPU, in units of its `small_size`.
 SEVERAL_PASSES = 1  # Chainer goes over the array several times, or NumPy is slow at its dtype.
@@ -65,6 +66,6 @@ def require_long(array: Array, length: int, least: float = WHOLE_VECTORS) -> Non
 
 def by_library(function: Callable[..., Array], shape: Shape, dtype: Dtype, *arrays: Array) -> Array:
     """For small work that has no kernel here."""
-    result = device_of(arrays[0]).empty(shape, dtype)
-    drafts.call(lambda out, *given: out.__setitem__(..., function(*given)), result, *arrays)
-    return result
+    return base.by_library(
+        lambda _, *given: [function(*given)], [base.Spec(shape, dtype)], *arrays
+    )[0]

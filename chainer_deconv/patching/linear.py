@@ -12,13 +12,12 @@ from chainer_deconv.devices import device_of
 from chainer_deconv.graph import gradients
 from chainer_deconv.graph.rules import Arrays, Node
 from chainer_deconv.operators import convolution
-from chainer_deconv.operators.convolution.cpu.gemm import FEW_PIXELS
 from chainer_deconv.operators.convolution.geometry import Geometry, Pass
 from chainer_deconv.patching.conditions import by_library, require, require_floats, require_size
 from chainer_deconv.patching.table import layer
 
-_LEAST_SIDE = 64  # of W. Shorter sums do not repay their last step, across a vector's lanes.
-_OUT_OF_CACHE = 32  # small sizes. BLAS packs a smaller W for next to nothing.
+# With more samples and a W this wide, BLAS is a sixth faster, which outweighs its spinning.
+_MOST_SAMPLES, _LEAST_SIDE = 128, 256
 
 
 def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
@@ -26,12 +25,9 @@ def _geometry(x: Array, W: Array, *b: Array) -> Geometry:
     require_floats(x, W, *b)
     fits = x.ndim == W.ndim == 2 and x.shape[1] == W.shape[1]
     require(fits and all(each.shape == W.shape[:1] for each in b), "its arrays do not fit")
-    # BLAS packs W, which a small batch does not repay. NumPy has no BLAS for float16.
-    if np.float16 in (x.dtype, W.dtype):
-        require_size(W, size=len(x) * W.size)
-    else:
-        require(1 < len(x) <= FEW_PIXELS and min(W.shape) >= _LEAST_SIDE, "NumPy's BLAS is as fast")
-        require_size(W, _OUT_OF_CACHE)
+    if np.float16 not in (x.dtype, W.dtype):  # NumPy has no BLAS for that.
+        require(len(x) <= _MOST_SAMPLES or min(W.shape) < _LEAST_SIDE, "NumPy's BLAS is faster")
+    require_size(W, size=len(x) * W.size)
     return Geometry(len(x), 1, len(W), W.shape[1], ())
 
 

@@ -140,9 +140,8 @@ def _are_apart(arrays: list[Array]) -> bool:
     """Chainer divides each gradient as its turn comes, so one that is shared is divided twice."""
     if not all(each.flags.c_contiguous for each in arrays):
         return not any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2)))
-    spans = sorted(
-        (a.ctypes.data if type(a) is np.ndarray else a.data.ptr, a.nbytes) for a in arrays
-    )
+    address = device_of(arrays[0]).address
+    spans = sorted((address(each), each.nbytes) for each in arrays)
     return all(start + size <= later for (start, size), (later, _) in itertools.pairwise(spans))
 
 

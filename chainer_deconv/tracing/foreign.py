@@ -14,6 +14,7 @@ from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.structures import mapped
 from chainer_deconv.graph.quick import ARRAYS
+from chainer_deconv.graph.recognition import function_of
 from chainer_deconv.operations.base import (
     Operation,
     Shaped,
@@ -26,10 +27,6 @@ from chainer_deconv.operations.base import (
 from chainer_deconv.operations.elements import aligned, broadcast
 
 Places = tuple[tuple[str, int | None], ...]  # attributes, or items of them, that hold inputs
-
-
-def function_of(node: Any) -> Any:
-    return node.function if isinstance(node, chainer.FunctionAdapter) else node
 
 
 def options_of(node: Any) -> tuple[Any, ...]:

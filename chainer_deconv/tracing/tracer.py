@@ -19,9 +19,10 @@ from chainer_deconv.devices import Device, drafts, find_device
 from chainer_deconv.functions import pooling
 from chainer_deconv.graph.checks import array_of
 from chainer_deconv.graph.compiled import steps
-from chainer_deconv.graph.guards import guard_of
+from chainer_deconv.graph.guards import guard_of, own_fault
 from chainer_deconv.graph.origin import calling_line
 from chainer_deconv.graph.quick import ARRAYS
+from chainer_deconv.graph.recognition import function_of
 from chainer_deconv.operations.base import Operation, Shaped, Spec
 from chainer_deconv.tracing import decoding, foreign, placeholders
 from chainer_deconv.tracing.placeholders import Placeholder
@@ -112,7 +113,7 @@ class Tracer:
         return self.add_all(dataclasses.replace(operation, **changes), *inputs)
 
     def apply(self, node: Any, inputs: Sequence[Any], arrays: Sequence[Array]) -> tuple[Any, ...]:
-        function = foreign.function_of(node)
+        function = function_of(node)
         kind, line = type(function), calling_line()
         if kind is Forget:
             found = node.func(*map(chainer.as_variable, inputs))
@@ -126,14 +127,11 @@ class Tracer:
         return tuple(map(self.variable, found))
 
     def _decode(self, node: Any, values: Sequence[Value]) -> Sequence[Value]:
-        kind = type(function := foreign.function_of(node))
+        kind = type(function := function_of(node))
         fault = (
             guard_of(kind)() if kind.__module__.startswith(_HOMES) else "it is the program's own"
         )
-        if any(
-            callable(each) and getattr(kind, name, None) for name, each in vars(function).items()
-        ):
-            fault = "the program has replaced a method of this node"
+        fault = own_fault(function) or fault
         decoder = None if fault else decoding.DECODERS.get(kind.__name__)
         found = decoder and decoder(self, function, *values)
         found = self.foreign(node, values, reason=fault or "") if found is None else found
@@ -234,7 +232,7 @@ def interception() -> Interception:
 
 def _apply(stock: Any, self: Any, inputs: Any) -> Any:
     if tracer := _ACTIVE.get():
-        arrays, function = [array_of(each) for each in inputs], foreign.function_of(self)
+        arrays, function = [array_of(each) for each in inputs], function_of(self)
         is_live = any(
             map(
                 is_placeholder,

@@ -98,8 +98,6 @@ LAYERS = {
         [b],
         [chainer.Variable(np.ones((1, 1, 3), "f"))],
     ),
-    "max pooling": lambda: F.max_pooling_with_switches_nd(X, 2),
-    "max unpooling": lambda: F.max_unpooling_nd(X, np.zeros(X.shape, int), 2),
     "convolution with unshared filters": lambda: F.local_convolution_nd(X, W[None]),
 }
 
@@ -119,6 +117,12 @@ def test_every_operator_honours_a_forced_back_end(monkeypatch, title, forced):
     assert asked[title] == (forced if title == "channel sum" else "numpy")
     with chainer_deconv.using_backend("cupy"), pytest.raises(ValueError, match="not take arrays"):
         LAYERS[title]()
+
+
+def test_switches_come_from_the_one_max_pooling(kernels):
+    with chainer_deconv.using_backend("native"):
+        F.max_pooling_with_switches_nd(X, 2)
+    assert kernels == ["maxima"]
 
 
 def test_blocks_nest_and_stay_in_their_thread(monkeypatch):

@@ -52,6 +52,9 @@ class Cpu(Device):
             return array.device is self
         return type(array) is np.ndarray and array.flags.aligned
 
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
     def misalignment(self, array: Array) -> int:
         return 0 if array.flags.aligned else 1
 

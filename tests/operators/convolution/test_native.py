@@ -232,6 +232,7 @@ def good_call():
         "bias": None,
         "formula": None,
         "number": 0.0,
+        "slope": None,
         "other": None,
         "kept": (),
     }

@@ -35,7 +35,6 @@ MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes mer
 GUARD_BYTES = 256 * 8  # that guard.hpp keeps for each size
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
-
 _METHODS = direct, winograd, gemm, depthwise, loops, panels
 
 
@@ -183,7 +182,9 @@ def _routine(
             zeros = functools.partial(_zeros, schedule.kept * dtype.itemsize)
             kept = scalars[1].get(layout, zeros), _zeros(GUARD_BYTES)
         other = CPU.packed(inputs[3], out.dtype) if inputs[3:] else None
-        epilogue = formula, float(scalars[0]), other
+        number = float(scalars[0])
+        slopes = {"add": 1.0, "add_rectified": number, "leaky_relu": number, "relu": 0.0}
+        epilogue = formula, number, slopes.get(problem.formula), other
         native.launch("convolve", level.name, threads, *fixed, *cut, shaped, bias, *epilogue, kept)
         if result is not out and taps:
             fill(out, 0.0)

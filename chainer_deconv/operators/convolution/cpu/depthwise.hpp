@@ -66,7 +66,7 @@ class Depthwise {
         if (job_.pass == Pass::convolution) move(coarse, first, n, windows.coarse, true);
         if (job_.pass == Pass::deconvolution) move(fine, first, n, windows.fine, true);
       }
-      if (is_gradient) kernels_.from_lanes(filters, nullptr, false);
+      if (is_gradient) kernels_.from_lanes(filters, nullptr, {});
     });
     partial.add_up(team);
   }
@@ -107,7 +107,7 @@ class Depthwise {
                            vectors,
                            map.places.data() + run * map.length};
       if (!is_result) kernels_.to_lanes(lanes);
-      else kernels_.from_lanes(lanes, bias, false), Epilogue<T>(job_).add_channels(lanes);
+      else Epilogue<T>(job_).store(kernels_, lanes, bias);
     }
   }
 

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "job.hpp"
+#include "kernels.hpp"
 #include "operators/pointwise/cpu.hpp"
 
 template <class T>
@@ -25,9 +25,13 @@ class Epilogue {
     count_ += count;
   }
 
-  // Of Lanes.
-  template <class Runs>
-  void add_channels(const Runs& runs) {
+  // Short runs would not repay a second pass, so the usual formulas are applied on the way.
+  void store(const Kernels<T>& kernels, const Lanes<T>& runs, const T* bias) {
+    const bool is_plain = runs.item == sizeof(T) && runs.pixel_stride == sizeof(T);
+    if (job_.epilogue.slope && is_plain && runs.channels == kernels.lanes)
+      return kernels.from_lanes(runs, bias,
+                                {job_.to_other() != 0, job_.to_other(), T(*job_.epilogue.slope)});
+    kernels.from_lanes(runs, bias, {});
     for (Index i = 0; formula_ && i < runs.channels; ++i)
       add(runs.pixels + i * runs.channel_stride, runs.count, runs.pixel_stride);
   }

@@ -66,7 +66,7 @@ class Filters {
 
   void write(const Block& block, T* W, bool accumulate, Workspace& workspace) const {
     move(block, reinterpret_cast<char*>(W), workspace,
-         [&](const Lanes<T>& lanes) { kernels_.from_lanes(lanes, nullptr, accumulate); });
+         [&](const Lanes<T>& lanes) { kernels_.from_lanes(lanes, nullptr, {accumulate}); });
   }
 
   // Calls visit(point, matrix) for each point. Forward, the matrices come from the panel.

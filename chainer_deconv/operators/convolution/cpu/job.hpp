@@ -1,6 +1,8 @@
 // One pass over one set of arrays, as the methods see it. See geometry.py for the terms.
 #pragma once
 
+#include <optional>
+
 #include "devices/cpu/src/index.hpp"
 
 enum class Pass { convolution, deconvolution, filter_gradient };
@@ -47,6 +49,7 @@ struct Job {
     void (*formula)() = nullptr;  // a Formula of the type that is summed
     double number = 0;
     const char* other = nullptr;  // laid out like the result
+    std::optional<double> slope;  // if the formula adds any other array, and then applies one
   } epilogue = {};
   // For kept.hpp, if W is constant: memory for any size, and memory for this size alone.
   std::vector<std::pair<char*, Index>> kept = {};

@@ -82,6 +82,15 @@ struct Lanes {
   T* peaks = nullptr;  // to_lanes raises these to each pixel's largest magnitude
 };
 
+// What from_lanes does after the bias: it may add another element, and then applies the slope.
+// Unless it has whole vectors of packed numbers of type T, it can add only the earlier result.
+template <class T>
+struct Ending {
+  bool adds = false;
+  Index to_other = 0;  // in bytes
+  T slope = 1;
+};
+
 // A run of pixels whose pixel i lies at planes[(phase + i) % ways * pitch + (phase + i) / ways].
 template <class T>
 struct Phases {
@@ -135,7 +144,7 @@ struct Kernels {
   void (*pairs)(const Pairs<T>&);
   void (*transform)(const Transform<T>&);
   void (*to_lanes)(const Lanes<T>&);  // missing channels become zeros
-  void (*from_lanes)(const Lanes<T>&, const T* bias, bool accumulate);
+  void (*from_lanes)(const Lanes<T>&, const T* bias, const Ending<T>&);
   void (*split)(const Phases<T>&);
   void (*merge)(const Phases<T>&, T bias);
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);

@@ -44,25 +44,24 @@ void to_lanes(const Lanes<T>& given) {
   }
 }
 
-template <class T>
-struct Addends {
-  Vector<T> bias;
-  bool accumulate;
-};
-
 template <class T, bool is_whole>
-INLINE void block_from_lanes(const Lanes<T>& p, const Addends<T>& addends, char* pixels,
-                             Index stride, Index first, Index count) {
+INLINE void block_from_lanes(const Lanes<T>& p, Vector<T> bias, const Ending<T>& ending,
+                             char* pixels, Index stride, Index first, Index count) {
   constexpr Index n = lanes<T>;
   Vector<T> rows[n];
   UNROLLED(j, n)
-    rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + addends.bias;
+    rows[j] = get(p.vectors + p.places[first + (is_whole || j < count ? j : 0)]) + bias;
   transpose(rows);
-  if (addends.accumulate)
+  if (ending.adds)
     UNROLLED(j, n) {
-      const T* const earlier = reinterpret_cast<const T*>(pixels + j * stride);
-      rows[j] += is_whole ? get(earlier) : get_first(earlier, count);
+      const T* const other =
+          reinterpret_cast<const T*>(std::uintptr_t(pixels) + j * stride + ending.to_other);
+      rows[j] += is_whole ? get(other) : get_first(other, count);
     }
+  if (ending.slope == 0)
+    UNROLLED(j, n) rows[j] = rows[j] < 0 ? Vector<T>{} : rows[j];
+  else if (ending.slope != 1)
+    UNROLLED(j, n) rows[j] = rows[j] < 0 ? rows[j] * ending.slope : rows[j];
   UNROLLED(j, n) {
     T* const to = reinterpret_cast<T*>(pixels + j * stride);
     is_whole ? put(to, rows[j]) : put_first(to, count, rows[j]);
@@ -70,12 +69,13 @@ INLINE void block_from_lanes(const Lanes<T>& p, const Addends<T>& addends, char*
 }
 
 template <class T>
-void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
+void from_lanes(const Lanes<T>& given, const T* biases, const Ending<T>& asked) {
   constexpr Index n = lanes<T>;
   const Lanes<T> p = given;
   const bool in_place = is_plain<T>(p.item, p.pixel_stride) && p.channels == n;
-  const Addends<T> addends{bias ? get_first(bias, p.channels) : Vector<T>{},
-                           accumulate && in_place};
+  const bool accumulate = asked.adds && !asked.to_other;
+  const Ending<T> ending = in_place ? asked : Ending<T>{};
+  const Vector<T> bias = biases ? get_first(biases, p.channels) : Vector<T>{};
   T stage[n][staged + n];
   for (Index first = 0, count; first < p.count; first += count) {
     count = in_place ? p.count : std::min(staged, p.count - first);
@@ -85,8 +85,8 @@ void from_lanes(const Lanes<T>& given, const T* bias, bool accumulate) {
       // A whole vector that overlaps the one before is faster than a partial one.
       const Index i = next + n > count && count > n && !accumulate ? count - n : next;
       char* const to = pixels + i * sizeof(T);
-      if (i + n <= count) block_from_lanes<T, true>(p, addends, to, stride, first + i, n);
-      else block_from_lanes<T, false>(p, addends, to, stride, first + i, count - i);
+      if (i + n <= count) block_from_lanes<T, true>(p, bias, ending, to, stride, first + i, n);
+      else block_from_lanes<T, false>(p, bias, ending, to, stride, first + i, count - i);
     }
     for (Index channel = 0; channel < p.channels && !in_place; ++channel) {
       char* to = p.pixels + channel * p.channel_stride + first * p.pixel_stride;

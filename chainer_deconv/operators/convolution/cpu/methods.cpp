@@ -148,7 +148,8 @@ void convolve(const Call& call, Index pass, Index sum_item, const std::vector<In
               const std::string& method, const std::vector<Indices>& numbers,
               const std::vector<double>& reals, const std::vector<Reals>& arrays,
               const std::optional<Reals>& bias, const std::optional<Index>& formula, double number,
-              const std::optional<Reals>& other, const std::vector<Result>& kept) {
+              const std::optional<double>& slope, const std::optional<Reals>& other,
+              const std::vector<Result>& kept) {
   require(sum_item == 4 || sum_item == 8, "sums must be float32 or float64");
   Job job = make_job(call, pass, arrays, steps);
   if (formula) {
@@ -156,7 +157,7 @@ void convolve(const Call& call, Index pass, Index sum_item, const std::vector<In
     job.epilogue.formula =
         sum_item == 4 ? reinterpret_cast<void (*)()>(formula_at<float>(call.level, *formula))
                       : reinterpret_cast<void (*)()>(formula_at<double>(call.level, *formula));
-    job.epilogue.number = number;
+    job.epilogue.number = number, job.epilogue.slope = slope;
   }
   if (other) {
     require(other->item == arrays[pass].item && other->is_packed() &&

@@ -198,7 +198,7 @@ class Panels {
                              count,
                              sums + lane,
                              rows.data() + first - pixels.first};
-        kernels_.from_lanes(lanes, bias, false), epilogue.add_channels(lanes);
+        epilogue.store(kernels_, lanes, bias);
       });
     }
   }

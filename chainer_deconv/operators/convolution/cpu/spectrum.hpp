@@ -126,9 +126,8 @@ class Side {
     move(place(box, is_fine_), group, number, workspace.stages[0].data(),
          [&](const Lanes<T>& lanes, Index channel) {
            if (lanes.channels <= 0) return;
-           kernels_.from_lanes(lanes, bias ? bias + group * array.channels + channel : nullptr,
-                               false);
-           Epilogue<T>(job_).add_channels(lanes);
+           Epilogue<T>(job_).store(kernels_, lanes,
+                                   bias ? bias + group * array.channels + channel : nullptr);
          });
   }
 

@@ -177,6 +177,8 @@ class Winograd {
   // Some points of the results' spectra, for boxes of one group. Each matrix of W serves them all.
   void multiply(const Spectra* first, const Spectra* stop, Index strip, Interval visits,
                 Workspace& workspace) const {
+    // The processor's own fetching keeps up with long products, unless many cores compete.
+    const bool waits_for_W = schedule_.keeps_W && (product(box_) <= 32 || team_.size() > 4);
     for (Index number = 0; number < blocks_; ++number) {
       Team::check_interruption();
       const auto block = block_at(first->group, number, strip);
@@ -186,7 +188,7 @@ class Winograd {
           const T* const a = each->source + (number * spectrum_size_ + point * tiles) * pitch_;
           // Both operands of the next point follow those of this one.
           if (each->is_far) workspace.lookahead.expect(a + tiles * pitch_, tiles * pitch_);
-          if (schedule_.keeps_W && each == first)
+          if (waits_for_W && each == first)
             workspace.lookahead.expect(matrix + filters_.rows(block) * filters_.columns,
                                        filters_.rows(block) * filters_.columns);
           workspace.lookahead.multiply(
