@@ -105,16 +105,22 @@ class Machine:
         return 2 * side**3 / product, 2 * source.nbytes / self._best(lambda: target.copy_(source))
 
     def peak_bytes(self, call: Callable[[], Any]) -> float:
-        """The most memory that a call holds at once, its results included."""
+        """By how much the memory in use grows during a call, at most. Results count."""
         if self.on_gpu:
             self.release()
             held = self.pool.managed_bytes if self.opencl else 0
-            pool, before = self.xp.cuda.MemoryPool(), torch.cuda.memory_allocated()
+            pool = self.xp.get_default_memory_pool()
+            used, before = [pool.used_bytes()], torch.cuda.memory_allocated()
+
+            def malloc(size: int) -> Any:
+                memory = pool.malloc(size)
+                used.append(pool.used_bytes())
+                return memory
+
             torch.cuda.reset_peak_memory_stats()
-            with self.xp.cuda.using_allocator(pool.malloc):
+            with self.xp.cuda.using_allocator(malloc):
                 call()
-            own = pool.total_bytes() + (self.pool.managed_bytes - held if self.opencl else 0)
-            pool.free_all_blocks()  # Something in CuPy keeps the pool itself alive.
+            own = max(used) - used[0] + (self.pool.managed_bytes - held if self.opencl else 0)
             return own + torch.cuda.max_memory_allocated() - before
         if platform.libc_ver()[0] != "glibc" or not os.access("/proc/self/clear_refs", os.W_OK):
             return math.nan

@@ -3,6 +3,7 @@
 import functools
 import gc
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ def run(
             model = MODELS[name].for_inference(SMALL[name] if which == "small" else None)
             first, seconds = measure(model, peers, machine, rounds)
             gains.append(min(seconds[each] for each in peers) / seconds[FROZEN])
+            first = math.nan if machine.on_gpu else first  # It may compile, which takes seconds.
             times = [report.number(1e3 * each) for each in (first, *seconds.values())]
             shape = "x".join(map(str, (model.batches[machine.on_gpu], *model.shape)))
             rows.append([f"{name}, {shape}", *times, report.number(gains[-1])])

@@ -83,8 +83,9 @@ def in_pytorch(model: Model, machine: Machine, channels_last: bool, mode: str = 
         if next(calls) == 2 and mode == "graph":
             replay = _as_graph(run, layers)
         elif layers.parts and not replay and mode in ("compiled", "frozen"):
-            options = {"freezing": True, "triton.cudagraphs": machine.on_gpu}
-            compiled = torch.compile(model.network, options=options if mode == "frozen" else None)
+            # CUDA graphs are all that the mode "reduce-overhead" sets.
+            options = {"freezing": mode == "frozen", "triton.cudagraphs": machine.on_gpu}
+            compiled = torch.compile(model.network, options=options)
             replay = functools.partial(run, model._replace(network=compiled))
         return (replay or run)()
 

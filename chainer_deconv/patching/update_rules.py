@@ -54,9 +54,9 @@ def _adam(rule: Any, dtype: Dtype) -> Recipe:
     require(sum_dtype(dtype).type(eps) or not eps, "its eps is too small for the dtype")
     bounds = rule.bounds if h.adabound else (-math.inf, math.inf)
     values = (
+        rule.alpha_t,
         1 - h.beta1,
         1 - h.beta2,
-        rule.alpha_t,
         eps,
         *bounds,
         1 - eta * h.weight_decay_rate,

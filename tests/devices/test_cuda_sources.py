@@ -36,9 +36,9 @@ BOUND_BY_MEMORY = {
     "normalization/kernels.cu": {"PARAMETER_BYTES": 4},
     "pointwise/kernel.cu": {"CHOSEN": 0, "INPUTS": 3, "AXES": 6}
     | {f"{name}_BYTES": 2 for name in ("RESULT", "A", "B", "C")},
-    "resampling/kernel.cu": {"MODE": 0, "AXES": 2, "MEMBERS": 1, "RUN": 2, "PLANES": 8},
+    "resampling/kernel.cu": {"MODE": 0, "AXES": 2, "THREAD_PLANES": 8, "WARP_PLANES": 4},
     "softmax/kernels.cu": {},
-    "update/kernel.cu": {"CHOSEN": 0, "STATES": 2, "GRADIENT_BYTES": 2, "TENSORS": 60},
+    "update/kernel.cu": {"CHOSEN": 0, "STATES": 2, "GRADIENT_BYTES": 2, "TENSORS": 55},
 }
 
 

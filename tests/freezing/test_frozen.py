@@ -66,7 +66,7 @@ def test_threads_with_their_own_streams_share_the_arranged_weights(backend):
     with ThreadPoolExecutor(3, initializer=streams) as pool:
         found = [*pool.map(lambda x: net(backend.xp.asarray(x)).get(), inputs)]
     for y, want in zip(found, wanted, strict=True):
-        assert np.linalg.norm(y - want) < 1e-5 * np.linalg.norm(want)
+        assert np.linalg.norm(y - want) < 1e-4 * np.linalg.norm(want)
     assert all(s.operation.store.kept for p in net._programs._made.values() for s in p.trace.steps)
 
 

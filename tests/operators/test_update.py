@@ -22,7 +22,7 @@ def rmsprop(divisor):
     return lambda p, g, ms: (p - 0.1 * g / divisor(new := 0.7 * ms + 0.3 * g**2), new)
 
 
-ADAM = 0.1, 0.2, 0.5, 0.01, 0.3, 0.6, 0.99, 2.0
+ADAM = 0.5, 0.1, 0.2, 0.01, 0.3, 0.6, 0.99, 2.0
 # The number of states, the hyperparameters, and the new parameter and states.
 RULES = {
     "divide": (0, (8.0,), lambda p, g: [g / 8]),
@@ -75,3 +75,14 @@ def test_copies_broadcast_and_convert(backend, level, seed):
     expected = np.broadcast_to(source.astype(target.dtype), shape)
     copying.assign(*(sent := backend.send_views(target, source)))
     np.testing.assert_array_equal(backend.device.to_host(sent[0]), expected)
+
+
+def test_each_tensor_has_its_own_rate(backend):
+    (p, g, v), rates = backend.send(*np.ones((3, 70, 4), "f")), np.arange(70) / 64
+    momenta = np.repeat([0.5, 0.25], [60, 10])
+    update.run(
+        "momentum_sgd",
+        [[each[i] for i in range(70)] for each in (p, g, v)],
+        [*zip(rates.tolist(), momenta.tolist(), strict=True)],
+    )
+    assert_close(p, np.repeat(1 + momenta - rates, 4).reshape(70, 4))

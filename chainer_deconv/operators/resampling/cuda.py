@@ -17,9 +17,9 @@ from chainer_deconv.operators.resampling.taps import tables
 
 SUM, MAXIMUM, PICK, GATHER = range(4)
 
+_PLANES = {"THREAD_PLANES": 8, "WARP_PLANES": 4}
 _LONG_ROW, _LONG_WINDOW = 16, 1024  # From this many taps, a warp shares each window.
 _FILLING = 1 << 19  # outputs that keep a large GPU busy. With fewer, it shares short ones too.
-_FEW_TAPS = 4  # Up to this many, finding an output takes longer than summing it.
 
 
 def candidates(task: Task, settings: Settings) -> list[Candidate]:
@@ -30,36 +30,26 @@ def _routine(task: Task) -> Routine:
     device = cast(Gpu, task.device)
     (shape, dtype), (lines, transposed) = task.outputs[0], task.options
     mode = {"weighted_sums": SUM, "maxima": MAXIMUM}.get(task.title, GATHER if transposed else PICK)
-    found = tables(lines, transposed, mode != SUM)
+    file = "operators/resampling/kernel.cu"
+    source = packets.source(file, dtype.itemsize, MODE=mode, AXES=len(lines), **_PLANES)
+    kernel, found = device.kernel(source, "resample"), tables(lines, transposed, mode != SUM)
     sizes = [line.outsize if transposed else line.size for line in lines]
     if max(sizes + [len(inputs) for _, inputs, _ in found]) >= 2**31 - packets.WARP:
         raise Refusal("an axis has 2**31 taps")
     longest = [int(np.diff(starts).max()) for starts, *_ in found]
-    planes, outputs, taps = shape[0] * shape[1], math.prod(shape[2:]), math.prod(longest)
+    planes, outputs = shape[0] * shape[1], math.prod(shape[2:])
     least = _LONG_WINDOW if planes * outputs >= _FILLING else packets.WARP
-    is_long = mode in (SUM, MAXIMUM) and (longest[-1] >= _LONG_ROW or taps >= least)
-    is_short = mode in (SUM, GATHER) and taps <= _FEW_TAPS
-    team = packets.WARP if is_long else 1
-    length = packets.width(max(dtype.itemsize, 4), shape[-1]) if is_short else 1
-    together = 4 if is_long or length > 2 else 8
-    constants = {
-        "MODE": mode,
-        "AXES": len(lines),
-        "MEMBERS": team,
-        "RUN": length,
-        "PLANES": together,
-    }
-    source = packets.source("operators/resampling/kernel.cu", dtype.itemsize, **constants)
-    kernel = device.kernel(source, "resample")
+    is_long = mode in (SUM, MAXIMUM) and (longest[-1] >= _LONG_ROW or math.prod(longest) >= least)
     kinds = "i4", "i4", sum_dtype(dtype)
     kept = [
         [device.constant(array.astype(kind)) for array, kind in zip(table, kinds, strict=True)]
         for table in found
     ]
-    numbers = [planes, math.prod(sizes), outputs]
+    numbers = [planes, math.prod(sizes), outputs, int(is_long)]
     for size, outsize, table in zip(sizes, shape[2:], kept, strict=True):
         numbers += size, outsize, *[array.data.ptr for array in table]
-    threads = ceil_div(planes, together) * outputs // length * team
+    teams = ceil_div(planes, _PLANES["WARP_PLANES" if is_long else "THREAD_PLANES"]) * outputs
+    threads = teams * (packets.WARP if is_long else 1)
     grid, argument = ceil_div(threads, packets.THREADS), by_value(tuple(numbers), "i8")
 
     # The argument has only the tables' addresses, so the routine itself must keep them alive.

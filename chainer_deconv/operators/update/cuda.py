@@ -14,7 +14,7 @@ from chainer_deconv.devices.cuda.device import Gpu, as_argument
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
 from chainer_deconv.operators.update import PLACES, rules
 
-TENSORS = 60  # They and the hyperparameters fit the 4 KiB that a kernel's arguments may take.
+TENSORS = 55  # They and the hyperparameters fit the 4 KiB that a kernel's arguments may take.
 _ZEROS = (0.0,) * 8
 
 
@@ -41,14 +41,16 @@ def _routine(task: Task) -> Routine:
         # An array that links share comes twice, and must then be updated in two launches.
         most = TENSORS if len({*addresses[::PLACES]}) * PLACES == len(inputs) else 1
         stop = 0
-        for own, alike in itertools.groupby(scalars[1]):
-            step = as_argument(np.array((scalars[0], *own, *_ZEROS)[:9], real))
+        rates = [each[0] for each in scalars[1]]
+        for shared, alike in itertools.groupby([each[1:] for each in scalars[1]]):
+            step = as_argument(np.array((scalars[0], 0, *shared, *_ZEROS)[:9], real))
             start, stop = stop, stop + len([*alike]) * PLACES
             for first in range(start, stop, most * PLACES):
                 last = min(first + most * PLACES, stop)
                 sizes = [each.size for each in inputs[first:last:PLACES]]
                 blocks, layout = _layout(tuple(sizes), packets.THREADS * packets.IN_FLIGHT * width)
                 (table := layout.copy())[: last - first] = addresses[first:last]
+                table[-TENSORS:].view("f8")[: len(sizes)] = rates[first // PLACES : last // PLACES]
                 kernel(blocks, packets.THREADS, (as_argument(table), step))
 
     return run
@@ -56,9 +58,9 @@ def _routine(task: Task) -> Routine:
 
 @functools.lru_cache(maxsize=256)
 def _layout(sizes: tuple[int, ...], share: int) -> tuple[int, Array]:
-    """The number of blocks, and the kernel's Tensors without their addresses."""
-    table = np.zeros((PLACES + 2, TENSORS), "i8")
+    """The number of blocks, and the kernel's Tensors without their addresses and rates."""
+    table = np.zeros((PLACES + 3, TENSORS), "i8")
     starts = np.cumsum([0, *[ceil_div(size, share) for size in sizes]])
-    table[-1] = 2**62
-    table[-2:, : len(sizes)] = sizes, starts[:-1]
+    table[PLACES + 1] = 2**62
+    table[PLACES:-1, : len(sizes)] = sizes, starts[:-1]
     return int(starts[-1]), table.ravel()

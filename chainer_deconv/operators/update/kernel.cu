@@ -15,6 +15,7 @@ struct Tensor {
 struct Tensors {
   Tensor at[TENSORS];
   int64 sizes[TENSORS], first_blocks[TENSORS];
+  double rates[TENSORS];
 };
 
 struct Step {
@@ -56,12 +57,13 @@ INLINE void update_packet(const Tensor& tensor, int64 at, const Step& step) {
   if (tensor.copy) store(tensor.copy, at, copy);
 }
 
-ENTRY(THREADS, 1) update(const Tensors tensors, const Step step) {
+ENTRY(THREADS, 1) update(const Tensors tensors, Step step) {
   int number = 0;
 #pragma unroll
   for (int gap = 32; gap > 0; gap /= 2)
     if (number + gap < TENSORS && tensors.first_blocks[number + gap] <= BLOCK) number += gap;
   const Tensor tensor = tensors.at[number];
+  step.hyperparameters[0] = tensors.rates[number];
   uint64 addresses = uint64(tensor.parameter) | uint64(tensor.gradient) | uint64(tensor.copy);
 #pragma unroll
   for (int j = 0; j < STATES; ++j) addresses |= uint64(tensor.states[j]);

@@ -211,8 +211,8 @@ print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest
 def test_kernels_for_older_gpus(backend, name, dtype, monkeypatch):
     if backend.device.limits.capability < 80:
         pytest.skip("needs tensor cores of compute capability 8.0")
-    programs = planning.programs
+    options = planning.options
     monkeypatch.setattr(
-        planning, "programs", lambda *given: programs(*given[:2], DEVICES["RTX 3060"])
+        planning, "options", lambda *given: options(*given[:2], DEVICES["RTX 3060"])
     )
     assert min(check_candidates(backend, TABLE[name], dtype, offered_by("cupy"))) > 2

@@ -80,13 +80,6 @@ void* Arena::take(Index bytes) {
   bytes = round_up(bytes, 128) + 128;  // Caches fetch lines in pairs.
   Region::Own& own = region_->own[Team::member()];
   if (own.call != region_->call) own.call = region_->call, own.used = 0;
-  static const Index ring = getenv("RING") ? atoi(getenv("RING")) << 20 : 0;
-  static Index at = 0;
-  if (ring && !Team::member() && bytes > (128 << 10) && bytes <= ring / 2) {
-    static char* mem = (new Pages)->start(ring);
-    if (at + bytes > ring) at = 0;
-    return mem + std::exchange(at, at + bytes);
-  }
   if (bytes <= own_capacity - own.used)
     if (char* const start = own.pages.start(own_capacity))
       return start + std::exchange(own.used, own.used + bytes);

@@ -13,7 +13,6 @@ Sizes = tuple[tuple[int, ...], ...]  # as methods.cpp reads them
 
 ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
 OWN_CACHE_BYTES = 2 << 20  # A thread with more workspace competes for the cache that all share.
-CROWDING = {"winograd": 1.4}  # On many cores, its spectra wait for the cache that all share.
 PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
 
 
@@ -44,6 +43,7 @@ class Schedule(NamedTuple):
     shared_bytes: int = PARTIAL_SUM_BYTES  # of workspace for all
     reals: tuple[float, ...] = ()
     known_cycles: float = 0
+    crowding: float = 1  # on many cores, by which it waits for the cache that they share
     kept: int = 0  # numbers that it derives from a constant W
 
     def settled(self) -> "Schedule":
@@ -60,7 +60,7 @@ class Schedule(NamedTuple):
     def rank(self) -> float:
         """A mean of the times on 2 and 16 cores, since the choice must not follow the machine's."""
         few, many = (ceil_div(self.items, cores) * cores / self.items for cores in (2, 16))
-        many *= max(self.thread_bytes / OWN_CACHE_BYTES, 1) * CROWDING.get(self.method, 1)
+        many *= max(self.thread_bytes / OWN_CACHE_BYTES, 1) * self.crowding
         # The Python around a copy takes as long on any number of cores.
         serial = COSTS[self.method]["copy_call"] * self.terms.get("copy_call", 0) / self.cycles
         few, many = few + serial, many + 15 * serial

@@ -30,6 +30,7 @@ KEPT_BYTES = 12 << 20  # for the spectra of W, if several boxes need them
 LASTING_BYTES = 40 << 20  # for those of a constant W
 PANEL_ROWS, GRADIENT_ROWS = 64, 48  # of W, that are transformed together
 TILES = 64  # in a box: enough to pay for transforming W
+CROWDING = 1.4  # unless each core can hold all of W's spectra
 LEAST_TILES = 8  # in a box that is cut for many threads
 # Of a number that one core hands to another, over one of W's that all of them read. Unless W is
 # constant, its spectra are handed over too.
@@ -219,9 +220,19 @@ def _schedule(
         items = ceil_div(down, lanes) * ceil_div(geometry.fine_channels, 2 * lanes)
         items = geometry.groups * parts if parts > 1 else items
     name = "winograd " + "x".join(map(str, tiles[1:]))
+    crowding = 1 if lasts and W_bytes <= OWN_BOX_BYTES // 2 else CROWDING
     kept = lasts * W_bytes // vectors.item_bytes
     yield Schedule(
-        name.strip(), "winograd", sizes, terms, thread_bytes, items, shared_bytes, reals, kept=kept
+        name.strip(),
+        "winograd",
+        sizes,
+        terms,
+        thread_bytes,
+        items,
+        shared_bytes,
+        reals,
+        crowding=crowding,
+        kept=kept,
     )
 
 
