@@ -53,6 +53,51 @@ INLINE void put_first(T* to, Index count, Vector<T> value) {
 #endif
 }
 
+#if AVX == 2
+template <class T>
+INLINE __m256i lane_signs(unsigned mask) {
+  const __m256i shifts = sizeof(T) == 4 ? _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)
+                                        : _mm256_setr_epi32(31, 31, 30, 30, 29, 29, 28, 28);
+  return _mm256_sllv_epi32(_mm256_set1_epi32(mask), shifts);
+}
+#endif
+
+// Only the lanes whose bits are set. The others' memory is not touched, and they stay as they are.
+template <class T>
+INLINE Vector<T> get_masked(Vector<T> value, const T* from, unsigned mask) {
+#if AVX == 512
+  if constexpr (sizeof(T) == 4) return _mm512_mask_loadu_ps(value, mask, from);
+  else return _mm512_mask_loadu_pd(value, mask, from);
+#else
+  if (mask == (1u << lanes<T>)-1) return get(from);
+#if AVX == 2
+  const __m256 found =
+      _mm256_maskload_ps(reinterpret_cast<const float*>(from), lane_signs<T>(mask));
+  return Vector<T>(_mm256_blendv_ps(__m256(value), found, __m256(lane_signs<T>(mask))));
+#else
+  UNROLLED(i, lanes<T>)
+    if (mask >> i & 1) value[i] = from[i];
+  return value;
+#endif
+#endif
+}
+
+template <class T>
+INLINE void put_masked(T* to, unsigned mask, Vector<T> value) {
+#if AVX == 512
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, mask, value);
+  else _mm512_mask_storeu_pd(to, mask, value);
+#else
+  if (mask == (1u << lanes<T>)-1) return put(to, value);
+#if AVX == 2
+  _mm256_maskstore_ps(reinterpret_cast<float*>(to), lane_signs<T>(mask), __m256(value));
+#else
+  UNROLLED(i, lanes<T>)
+    if (mask >> i & 1) to[i] = value[i];
+#endif
+#endif
+}
+
 // For loops that are bound by memory: a whole vector, or the `count` elements that are left.
 // The processor's own prefetching stops at each page, and leaves a sixth of the speed unused.
 INLINE void prefetch_ahead(const void* at) {

@@ -57,6 +57,20 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
     if (p.shifts)
       UNROLLED(m, rows)
         UNROLLED(n, vectors) sums[m][n] += p.shifts[row + m];
+    if (T* const result = p.result.pixels) {
+      const Index step = p.result.channel_step, ahead = p.result.ahead;
+      const std::int32_t* const starts = p.result.pieces.starts + column / lanes<T>;
+      UNROLLED(n, vectors)
+        for (Index i = starts[n], stop = starts[n + 1]; i < stop; ++i) {
+          const auto [offset, mask] = p.result.pieces.all[i];
+          T* const to = result + row * step + offset;
+          UNROLLED(m, rows) {
+            __builtin_prefetch(to + m * step + ahead, 0, 2);
+            put_masked(to + m * step, mask, sums[m][n]);
+          }
+        }
+      continue;
+    }
     UNROLLED(m, rows) {
       T* const c_row = c + c_rows[m];
       UNROLLED(n, vectors) put(c_row + n * lanes<T>, sums[m][n]);

@@ -31,23 +31,33 @@ class Direct {
         target_step_(times(planes_.target_planes, planes_.target_pitch)),
         boxes_(product(planes_.boxes)),
         parts_(std::min(schedule.parts, boxes_)),
+        is_light_(source_.channels * target_.channels * job.taps <
+                  28 * (source_.channels * planes_.source_planes +
+                        target_.channels * planes_.target_planes)),
         team_(job.threads),
         workspace_(team_.size()) {}
 
   void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
 
  private:
-  // Where a box lies in the two arrays.
+  // A box in one of the two arrays.
+  struct Region {
+    const Array* array = nullptr;
+    std::shared_ptr<const Runs> runs = {};
+    Index corner = 0;
+
+    char* channel(Index group, Index index) const { return array->channel(group, index) + corner; }
+  };
+
   struct Place {
     Index number = -1, length = 0;
-    Runs reads, writes;
-    bool is_in_place =
-        false;  // If it lies in the result as it does in a plane, it is summed there.
+    Region reads = {}, writes = {};
   };
 
   struct alignas(128) Workspace {
     Buffer<T> source, target;
     Lookahead lookahead;
+    std::map<Index, Place> kinds;
     Place place, coming;
     Index packed_group = -1;  // whose every channel the source holds
   };
@@ -74,19 +84,38 @@ class Direct {
             std::min(target_chunk_, target_.channels - first)};
   }
 
-  Place place_of(Index number) const {
+  Place place_of(Index number, Workspace& own) const {
     const Planes::Box box = planes_.box_at(number);
-    Place found{number, box.length, planes_.runs(box, source_, true),
-                planes_.runs(box, target_, false)};
-    found.is_in_place = found.writes.is_plain(box.length, sizeof(T)) && target_.item == sizeof(T) &&
-                        planes_.target_planes == 1;
-    return found;
+    if (own.kinds.size() > 10) own.kinds.clear();
+    Place& known = own.kinds[planes_.kind_of(box)];
+    if (known.number < 0)
+      known = {number,
+               box.length,
+               {&source_, std::make_shared<Runs>(planes_.runs(box, source_, true))},
+               {&target_, std::make_shared<Runs>(planes_.runs(box, target_, false))}};
+    known.number = number;
+    known.reads.corner = planes_.corner(box, source_, true);
+    known.writes.corner = planes_.corner(box, target_, false);
+    return known;
+  }
+
+  // Whether the last product writes to the result itself.
+  bool is_in_place(const Place& place) const {
+    return place.writes.runs->has_pieces() && planes_.target_planes == 1;
+  }
+
+  // Short products cannot hide the fetching of the next unit. Long runs then fetch their own
+  // sequel, so many elements ahead. Otherwise this is 0.
+  Index ahead(const Region& region) const {
+    const Runs& runs = *region.runs;
+    const Index span = runs.spans.empty() ? 0 : runs.spans[0].size();
+    const bool is_long = span >= 8192 || (span == region.array->channel_stride && boxes_ > 1);
+    return is_light_ && is_long && runs.has_pieces() ? 4096 / sizeof(T) : 0;
   }
 
   void correlate() {
     if (leaves_gaps()) fill_with_bias();
     const std::vector<Family> families = make_families();
-    const Indices channel_rows = multiples(target_chunk_, target_.channel_stride / sizeof(T));
     const Index units = boxes_ * job_.groups * ceil_div(target_.channels, target_chunk_);
     const Index items = std::min<Index>(units, 64 * team_.size());
     team_.run(items, [&](Index item, int member) {
@@ -94,69 +123,69 @@ class Direct {
       for (Index number = units * item / items; number < units * (item + 1) / items; ++number) {
         const Unit unit = unit_at(number), next = unit_at(std::min(number + 1, units - 1));
         if (unit.box != own.place.number) enter(unit.box, own);
-        if (next.box != unit.box) own.coming = place_of(next.box);
-        complete(unit, next, families, channel_rows, own);
+        if (next.box != unit.box) own.coming = place_of(next.box, own);
+        complete(unit, next, families, own);
       }
     });
   }
 
-  // What no run covers must be zero. Most boxes have the same runs as the one before.
   void enter(Index box, Workspace& own) const {
-    if (own.coming.number != box) own.coming = place_of(box);
-    if (!own.coming.reads.fills_the_same(own.place.reads))
-      own.source.zeros(times(source_chunk_, source_step_));
+    if (own.coming.number != box) own.coming = place_of(box, own);
+    if (own.coming.reads.runs != own.place.reads.runs)
+      prepare(own.source, times(source_chunk_, source_step_), own.coming.reads);
     std::swap(own.place, own.coming);
     own.packed_group = -1;
   }
 
+  // What no run covers must be zero.
+  static T* prepare(Buffer<T>& planes, Index count, const Region& region) {
+    return region.runs->has_pieces() ? planes.reserve(count) : planes.zeros(count);
+  }
+
   void complete(const Unit& unit, const Unit& next, const std::vector<Family>& families,
-                const Indices& channel_rows, Workspace& own) const {
+                Workspace& own) const {
     const auto [_, group, first, count] = unit;
     const Place& place = own.place;
     const Index channel = group * target_.channels + first;
-    T* const source = own.source.data();
-    T* const sums =
-        place.is_in_place
-            ? reinterpret_cast<T*>(target_.channel(group, first) + place.writes.runs[0].bytes)
-            : own.target.reserve(times(target_chunk_, target_step_));
-    const T* const bias =
-        place.is_in_place && job_.bias ? static_cast<const T*>(job_.bias) + channel : nullptr;
+    T *const source = own.source.data(), *const sums =
+                                             own.target.reserve(times(target_chunk_, target_step_));
+    const T* const bias = job_.bias ? static_cast<const T*>(job_.bias) + channel : nullptr;
+    const Box<T> result = box_of(place.writes, group, first, count, sums, target_step_);
     for (Index from = 0, depth; from < source_.channels; from += depth) {
       Team::check_interruption();
       depth = std::min(source_chunk_, source_.channels - from);
-      if (own.packed_group != group)
-        pack(source_, group, from, depth, place.reads, source, source_step_);
+      if (own.packed_group != group) pack(place.reads, group, from, depth, source, source_step_);
       if (depth == source_.channels) own.packed_group = group;
       const Index rest = source_.channels - from - depth;
-      if (rest)
-        expect(source_, group, from + depth, std::min(depth, rest), place.reads, own.lookahead);
+      if (rest) expect(place.reads, group, from + depth, std::min(depth, rest), own);
       else expect_after(unit, next, own);
+      const bool completes = !rest && is_in_place(place);
       for (const Family& family : families) {
         const T* weights = family.weights + from * family.taps_per_plane +
                            channel * family.planes * family.weights_row;
-        own.lookahead.multiply(
-            kernels_,
-            {count * family.planes, place.length, depth * family.taps_per_plane, weights,
-             family.weights_row, 1, source, family.source_rows.data(), sums,
-             (place.is_in_place ? channel_rows : family.target_rows).data(), from > 0,
-             rest ? nullptr : bias},
-            depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
+        own.lookahead.multiply(kernels_,
+                               {count * family.planes, place.length, depth * family.taps_per_plane,
+                                weights, family.weights_row, 1, source, family.source_rows.data(),
+                                sums, family.target_rows.data(), from > 0,
+                                completes ? bias : nullptr, completes ? result : Box<T>{}},
+                               depth * std::max(planes_.source_planes, family.taps_per_plane / 2));
       }
     }
-    unpack(group, first, count, place.writes, place.is_in_place ? nullptr : sums);
+    const bool has_pieces = place.writes.runs->has_pieces();
+    if (has_pieces && !is_in_place(place)) kernels_.unpack(result, bias);
+    if (!has_pieces || job_.epilogue.formula)
+      unpack(place.writes, group, first, count, has_pieces ? nullptr : sums);
   }
 
   // The memory that is used between a unit's last product and the end of the next one's first.
   void expect_after(const Unit& unit, const Unit& next, Workspace& own) const {
     const Place &place = own.place, &coming = next.box == unit.box ? place : own.coming;
-    if (!place.is_in_place)
-      expect(target_, unit.group, unit.first, unit.count, place.writes, own.lookahead);
-    if (Array other = target_; (other.data = const_cast<char*>(job_.epilogue.other)))
-      expect(other, unit.group, unit.first, unit.count, place.writes, own.lookahead);
-    if (coming.is_in_place)
-      expect(target_, next.group, next.first, next.count, coming.writes, own.lookahead);
+    if (!is_in_place(place)) expect(place.writes, unit.group, unit.first, unit.count, own);
+    if (Region other = place.writes; job_.to_other())
+      other.corner += job_.to_other(), expect(other, unit.group, unit.first, unit.count, own);
+    if (is_in_place(coming)) expect(coming.writes, next.group, next.first, next.count, own);
     if (next.box != unit.box || next.group != own.packed_group)
-      expect(source_, next.group, 0, source_chunk_, coming.reads, own.lookahead);
+      expect(coming.reads, next.group, 0, source_chunk_, own);
   }
 
   void filter_gradient() {
@@ -176,20 +205,19 @@ class Direct {
       const Index begin = boxes_ * part / parts_;
       for (Index number = begin; number < boxes_ * (part + 1) / parts_; ++number) {
         Team::check_interruption();
-        const Planes::Box box = planes_.box_at(number);
-        const Runs sources = planes_.runs(box, source_, true),
-                   targets = planes_.runs(box, target_, false);
-        T* const source = workspace_[member].source.zeros(times(depth, source_step_));
-        T* const target = workspace_[member].target.zeros(times(count, target_step_));
+        Workspace& own = workspace_[member];
+        const Place place = place_of(number, own);
+        T* const source = prepare(own.source, times(depth, source_step_), place.reads);
+        T* const target = prepare(own.target, times(count, target_step_), place.writes);
         for (Index group = job_.groups * share / shares; group < job_.groups * (share + 1) / shares;
              ++group) {
           T* const sums =
               partial[part] + (group * target_.channels + first) * row + from * job_.taps;
           for (Index i = 0; number == begin && i < count; ++i)
             std::fill_n(sums + i * row, depth * job_.taps, T(0));
-          pack(source_, group, from, depth, sources, source, source_step_);
-          pack(target_, group, first, count, targets, target, target_step_);
-          kernels_.dots({count, depth * job_.taps, box.length, target, target_step_, source,
+          pack(place.reads, group, from, depth, source, source_step_);
+          pack(place.writes, group, first, count, target, target_step_);
+          kernels_.dots({count, depth * job_.taps, place.length, target, target_step_, source,
                          source_rows.data(), sums, row});
         }
       }
@@ -197,17 +225,34 @@ class Direct {
     partial.add_up(team_);
   }
 
-  static void expect(const Array& array, Index group, Index first, Index count, const Runs& runs,
-                     Lookahead& lookahead) {
-    for (const Runs::Run& run : runs.runs)
-      lookahead.expect(array.channel(group, first) + run.bytes, run.count * runs.pixel_stride,
-                       count, array.channel_stride);
+  void expect(const Region& region, Index group, Index first, Index count, Workspace& own) const {
+    if (ahead(region)) return;
+    for (const Interval& span : region.runs->spans)
+      own.lookahead.expect(region.channel(group, first) + span.first, span.size(), count,
+                           region.array->channel_stride);
   }
 
-  void pack(const Array& array, Index group, Index first, Index count, const Runs& runs, T* planes,
+  Box<T> box_of(const Region& region, Index group, Index first, Index count, T* planes,
+                Index step) const {
+    const Runs& runs = *region.runs;
+    return {reinterpret_cast<T*>(region.channel(group, first)),
+            planes,
+            count,
+            region.array->channel_stride / Index(sizeof(T)),
+            step,
+            runs.pitch,
+            runs.ways,
+            runs.as_pieces(),
+            ahead(region)};
+  }
+
+  void pack(const Region& region, Index group, Index first, Index count, T* planes,
             Index step) const {
+    const Runs& runs = *region.runs;
+    const Array& array = *region.array;
+    if (runs.has_pieces()) return kernels_.pack(box_of(region, group, first, count, planes, step));
     for (Index i = 0; i < count; ++i) {
-      char* const channel = array.channel(group, first + i);
+      char* const channel = region.channel(group, first + i);
       for (const Runs::Pixel& pixel : runs.pixels)
         planes[i * step + pixel.place] = *reinterpret_cast<const T*>(channel + pixel.bytes);
       for (const Runs::Run& run : runs.runs) {
@@ -220,23 +265,23 @@ class Direct {
   }
 
   // Without planes, the sums are there already.
-  void unpack(Index group, Index first, Index count, const Runs& runs, T* planes) const {
+  void unpack(const Region& region, Index group, Index first, Index count, T* planes) const {
+    const Runs& runs = *region.runs;
     Epilogue<T> epilogue(job_);
     for (Index i = 0; i < count; ++i) {
-      char* const channel = target_.channel(group, first + i);
+      char* const channel = region.channel(group, first + i);
       const T bias = job_.bias_of<T>(group, first + i);
       for (const Runs::Pixel& pixel : runs.pixels)
         *reinterpret_cast<T*>(channel + pixel.bytes) =
             planes[i * target_step_ + pixel.place] + bias;
-      for (size_t n = 0; epilogue && n < runs.pixels.size(); ++n)
-        epilogue.add(channel + runs.pixels[n].bytes, 1, sizeof(T));
-      for (const Runs::Run& run : runs.runs) {
-        if (planes)
-          kernels_.merge({channel + run.bytes, target_.item, runs.pixel_stride, run.count,
-                          planes + i * target_step_ + run.place, runs.pitch, runs.ways, run.phase},
-                         bias);
-        epilogue.add(channel + run.bytes, run.count, runs.pixel_stride);
+      for (size_t n = 0; planes && n < runs.runs.size(); ++n) {
+        const Runs::Run& run = runs.runs[n];
+        kernels_.merge({channel + run.bytes, target_.item, runs.pixel_stride, run.count,
+                        planes + i * target_step_ + run.place, runs.pitch, runs.ways, run.phase},
+                       bias);
       }
+      for (const Interval& span : runs.spans)
+        epilogue.add(channel + span.first, span.size() / runs.pixel_stride, runs.pixel_stride);
     }
   }
 
@@ -329,6 +374,7 @@ class Direct {
   const Index source_chunk_, target_chunk_;
   const Index source_step_, target_step_;  // between channels' planes
   const Index boxes_, parts_;
+  const bool is_light_;  // with few products for each number that is moved
   Team team_;
   std::vector<Workspace> workspace_;
 };

@@ -149,7 +149,8 @@ def _schedule(
             )
             return tuple(own), unfolded, (source_chunk, target_chunk, parts)
 
-        items = units * (min(parts, boxes) if is_gradient else boxes)
+        # For many threads, `shared` makes smaller boxes.
+        items = units * (min(parts, boxes) if is_gradient else boxes * ceil_div(length, 24))
         return Schedule(name, "direct", sizes, terms, footprint(box), items)
 
     # A plane is as large as the cache allows, while that leaves enough pieces of work.

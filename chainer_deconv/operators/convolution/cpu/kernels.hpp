@@ -13,6 +13,28 @@ struct Fetches {
   Index place, last, rate;  // in the list, with fractions. The rate is for each period.
 };
 
+// Where the lanes of consecutive vectors lie in an array. A vector has a piece for each row that it
+// meets: those from starts[vector] to starts[vector + 1].
+struct Pieces {
+  struct Piece {
+    Index offset;  // of lane 0
+    unsigned mask;
+  };
+  const Piece* all = nullptr;
+  const std::int32_t* starts = nullptr;
+};
+
+// Some channels of an array, and their planes. Each `ways` planes interleave to the pieces'
+// vectors.
+template <class T>
+struct Box {
+  T *pixels, *planes;
+  Index channels, channel_step, planes_step;
+  Index pitch, ways;
+  Pieces pieces;
+  Index ahead;  // from a piece to memory that is fetched with it
+};
+
 // c[c_rows[m] + n] (+)= sum over k of a[m * a_row + k * a_step] * b[b_rows[k] + n]
 template <class T>
 struct Product {
@@ -25,6 +47,7 @@ struct Product {
   const Index* c_rows;
   bool accumulate;
   const T* shifts = nullptr;  // one for each row, added to its sums
+  Box<T> result = {};         // If it has pixels, the sums go there instead of to c.
   Fetches* fetches = nullptr;
 };
 
@@ -147,6 +170,8 @@ struct Kernels {
   void (*from_lanes)(const Lanes<T>&, const T* bias, const Ending<T>&);
   void (*split)(const Phases<T>&);
   void (*merge)(const Phases<T>&, T bias);
+  void (*pack)(const Box<T>&);  // What no piece covers becomes zero.
+  void (*unpack)(const Box<T>&, const T* bias);
   void (*load)(const char* pixels, int item, Index stride, Index count, T* to);
   void (*store)(const T* from, Index count, char* pixels, int item, Index stride);
   void (*fill)(T* to, Index count, T value);  // in whole vectors
@@ -171,5 +196,6 @@ void multiply_in_slabs(const Kernels<T>& kernels, Product<T> part, Index lines) 
        left -= part.columns, part.b += part.columns, part.c += part.columns) {
     part.columns = left < slab + unit ? left : slab;
     kernels.multiply(part);
+    if (part.result.pixels) part.result.pieces.starts += part.columns / kernels.lanes;
   }
 }

@@ -14,6 +14,7 @@ constexpr Kernels<T> kernels = {
     pairs<T>,      transform<T>,
     to_lanes<T>,   from_lanes<T>,
     split<T>,      merge<T>,
+    pack<T>,       unpack<T>,
     load<T>,       store<T>,
     fill<T>,       get_rows<T>,
     put_rows<T>,   add_rows<T>,

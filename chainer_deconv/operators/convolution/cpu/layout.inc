@@ -187,3 +187,60 @@ template <class T>
 void merge(const Phases<T>& p, T bias) {
   move_phases<T, true>(p, bias);
 }
+
+// Some channels at a time, which share the look-ups.
+template <class T, bool unpacking, int ways, int together>
+INLINE void move_channels(const Box<T>& p, Index first, const T* biases) {
+  const Index step = p.planes_step;
+  T *const pixels = p.pixels + first * p.channel_step, *planes = p.planes + first * step;
+  const std::int32_t* stop = p.pieces.starts;
+  const Pieces::Piece* piece = p.pieces.all;
+  T bias[together];
+  UNROLLED(c, together) bias[c] = biases ? biases[first + c] : 0;
+  for (T* const last = planes + step; planes < last; planes += ways * p.pitch)
+    for (T* cycle = planes; cycle < planes + p.pitch; cycle += lanes<T>) {
+      Vector<T> rows[together][ways] = {};
+      if constexpr (unpacking)
+        UNROLLED(c, together) {
+          UNROLLED(j, ways) rows[c][j] = get(cycle + c * step + j * p.pitch) + bias[c];
+          interleave<false>(rows[c]);
+        }
+      UNROLLED(j, ways)
+        for (const Pieces::Piece* const end = p.pieces.all + *++stop; piece != end; ++piece) {
+          const auto [offset, mask] = *piece;
+          UNROLLED(c, together) {
+            T* const at = pixels + offset + c * p.channel_step;
+            __builtin_prefetch(at + p.ahead, 0, 2);
+            if (unpacking) put_masked(at, mask, rows[c][j]);
+            else rows[c][j] = get_masked(rows[c][j], at, mask);
+          }
+        }
+      if constexpr (!unpacking)
+        UNROLLED(c, together) {
+          interleave<true>(rows[c]);
+          UNROLLED(j, ways) put(cycle + c * step + j * p.pitch, rows[c][j]);
+        }
+    }
+}
+
+template <class T, bool unpacking, int ways>
+void move_box(const Box<T>& given, const T* biases) {
+  if constexpr (ways > 1)
+    if (given.ways < ways) return move_box<T, unpacking, ways / 2>(given, biases);
+  const Box<T> p = given;
+  constexpr int together = std::max(4 / ways, 1);
+  Index first = 0;
+  for (; together > 1 && first + together <= p.channels; first += together)
+    move_channels<T, unpacking, ways, together>(p, first, biases);
+  for (; first < p.channels; ++first) move_channels<T, unpacking, ways, 1>(p, first, biases);
+}
+
+template <class T>
+void pack(const Box<T>& p) {
+  move_box<T, false, 8>(p, nullptr);
+}
+
+template <class T>
+void unpack(const Box<T>& p, const T* bias) {
+  move_box<T, true, 8>(p, bias);
+}

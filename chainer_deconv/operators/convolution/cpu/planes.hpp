@@ -6,12 +6,17 @@
 #pragma once
 
 #include "devices/cpu/src/buffer.hpp"
-#include "kernels.hpp"
+#include "runs.hpp"
 
 // How one axis of an array is cut into planes.
 struct Cut {
   Index size, step;
   Indices origins;
+
+  bool holds(Index first, Index count) const {
+    const auto [least, most] = std::minmax_element(origins.begin(), origins.end());
+    return *least + first * step >= 0 && *most + (first + count - 1) * step < size;
+  }
 
   bool has_every_phase() const {
     for (size_t i = 1; i < origins.size(); ++i)
@@ -55,34 +60,6 @@ struct PlaneAxis {
       source_plane.push_back(unfolded ? own_origins.size() - 1 : upward ? 0 : plane);
     }
     if (unfolded) source.origins = own_origins;
-  }
-};
-
-// The runs of an array's pixels, along its last axis, that lie in one box of one channel's planes.
-struct Runs {
-  struct Run {
-    Index bytes, place, count, phase;
-  };
-  struct Pixel {
-    Index bytes, place;
-  };
-  std::vector<Run> runs;
-  std::vector<Pixel> pixels;  // instead of runs that are too short for vectors
-  Index pixel_stride = 0, ways = 0, pitch = 0;
-
-  bool is_plain(Index length, Index item) const {
-    return runs.size() == 1 && runs[0].place == 0 && runs[0].count == length && ways == 1 &&
-           pixel_stride == item;
-  }
-
-  bool fills_the_same(const Runs& other) const {
-    return ways == other.ways &&
-           std::equal(runs.begin(), runs.end(), other.runs.begin(), other.runs.end(),
-                      [](const Run& a, const Run& b) {
-                        return a.place == b.place && a.count == b.count && a.phase == b.phase;
-                      }) &&
-           std::equal(pixels.begin(), pixels.end(), other.pixels.begin(), other.pixels.end(),
-                      [](const Pixel& a, const Pixel& b) { return a.place == b.place; });
   }
 };
 
@@ -143,6 +120,26 @@ class Planes {
     return found;
   }
 
+  // Boxes of one kind have the same runs. Along each axis, those that meet no edge are alike.
+  Index kind_of(const Box& at) const {
+    Index kind = 0;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const bool is_inner = at.size[i] == box[i] &&
+                            axes[i].source.holds(at.start[i], box[i] + axes[i].halo) &&
+                            axes[i].target.holds(at.start[i], box[i]);
+      kind = kind * (boxes[i] + 1) + (is_inner ? boxes[i] : at.start[i] / box[i]);
+    }
+    return kind;
+  }
+
+  // In bytes. It may lie outside the array.
+  Index corner(const Box& at, const Array& array, bool of_source) const {
+    Index bytes = 0;
+    for (size_t i = 0; i < axes.size(); ++i)
+      bytes += at.start[i] * (of_source ? axes[i].source : axes[i].target).step * array.strides[i];
+    return bytes;
+  }
+
   Runs runs(const Box& at, const Array& array, bool of_source) const {
     Indices bytes{0}, places{0};
     for (size_t i = 0;; ++i) {
@@ -158,14 +155,18 @@ class Planes {
         const Index stop = std::min(ceil_div(cut.size - origin, step), extent * ways);
         for (Index n = first; n < (is_last ? std::min(first + 1, stop) : stop); ++n)
           own.push_back(
-              {(origin + n * step) * array.strides[i],
+              {(cut.origins[plane] + n * step) * array.strides[i],
                Index(plane + (is_last ? 0 : n % ways)) * plane_step + n / ways * strides_[i],
                stop - n, n % ways});
       }
       if (is_last) {
-        Runs all = joined(bytes, places, own,
-                          {{}, {}, std::min(step, cut.size) * array.strides[i], ways, plane_step});
-        if (array.item == item_) list_short_runs(all);
+        Runs all{std::min(step, cut.size) * array.strides[i], ways, plane_step};
+        all.runs.reserve(bytes.size() * own.size());
+        for (size_t row = 0; row < bytes.size(); ++row)
+          for (const Runs::Run& run : own)
+            all.add({run.bytes + bytes[row], run.place + places[row], run.count, run.phase});
+        if (array.item == item_)
+          all.quicken(of_source ? source_planes : target_planes, lanes_, item_);
         return all;
       }
       extend(bytes, own.size(), [&](Index n) { return own[n].bytes; });
@@ -174,35 +175,6 @@ class Planes {
   }
 
  private:
-  // Every run of the last axis in every row, with those that continue each other as one.
-  static Runs joined(const Indices& bytes, const Indices& places,
-                     const std::vector<Runs::Run>& last, Runs all) {
-    all.runs.reserve(bytes.size() * last.size());
-    for (size_t row = 0; row < bytes.size(); ++row)
-      for (Runs::Run run : last) {
-        run.bytes += bytes[row], run.place += places[row];
-        Runs::Run* before = all.runs.empty() || all.ways > 1 ? nullptr : &all.runs.back();
-        if (before && run.place == before->place + before->count &&
-            run.bytes == before->bytes + before->count * all.pixel_stride)
-          before->count += run.count;
-        else all.runs.push_back(run);
-      }
-    return all;
-  }
-
-  void list_short_runs(Runs& all) const {
-    const auto is_short = [&](const Runs::Run& run) {
-      return run.count < std::clamp<Index>(all.ways * (lanes_ + 1) - 1, 16, 48);
-    };
-    if (!std::all_of(all.runs.begin(), all.runs.end(), is_short)) return;
-    for (Runs::Run run : all.runs)
-      for (Index i = 0; i < run.count; ++i) {
-        all.pixels.push_back({run.bytes + i * all.pixel_stride, run.place + run.phase * all.pitch});
-        if (++run.phase == all.ways) run.phase = 0, ++run.place;
-      }
-    all.runs.clear();
-  }
-
   Index lanes_;
   int item_;
   Indices strides_, source_steps_, target_steps_;
