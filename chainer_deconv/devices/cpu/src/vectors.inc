@@ -62,23 +62,26 @@ INLINE __m256i lane_signs(unsigned mask) {
 }
 #endif
 
+// Whether to go without the mask. AVX-512's costs nothing, unlike a branch.
+template <class T>
+INLINE bool needs_no_mask(unsigned mask) {
+  return vector_bytes < 64 && mask == (1u << lanes<T>)-1;
+}
+
 // Only the lanes whose bits are set. The others' memory is not touched, and they stay as they are.
 template <class T>
 INLINE Vector<T> get_masked(Vector<T> value, const T* from, unsigned mask) {
 #if AVX == 512
   if constexpr (sizeof(T) == 4) return _mm512_mask_loadu_ps(value, mask, from);
   else return _mm512_mask_loadu_pd(value, mask, from);
-#else
-  if (mask == (1u << lanes<T>)-1) return get(from);
-#if AVX == 2
-  const __m256 found =
-      _mm256_maskload_ps(reinterpret_cast<const float*>(from), lane_signs<T>(mask));
-  return Vector<T>(_mm256_blendv_ps(__m256(value), found, __m256(lane_signs<T>(mask))));
+#elif AVX == 2
+  const __m256i signs = lane_signs<T>(mask);
+  const __m256 found = _mm256_maskload_ps(reinterpret_cast<const float*>(from), signs);
+  return Vector<T>(_mm256_blendv_ps(__m256(value), found, __m256(signs)));
 #else
   UNROLLED(i, lanes<T>)
     if (mask >> i & 1) value[i] = from[i];
   return value;
-#endif
 #endif
 }
 
@@ -87,14 +90,11 @@ INLINE void put_masked(T* to, unsigned mask, Vector<T> value) {
 #if AVX == 512
   if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, mask, value);
   else _mm512_mask_storeu_pd(to, mask, value);
-#else
-  if (mask == (1u << lanes<T>)-1) return put(to, value);
-#if AVX == 2
+#elif AVX == 2
   _mm256_maskstore_ps(reinterpret_cast<float*>(to), lane_signs<T>(mask), __m256(value));
 #else
   UNROLLED(i, lanes<T>)
     if (mask >> i & 1) to[i] = value[i];
-#endif
 #endif
 }
 

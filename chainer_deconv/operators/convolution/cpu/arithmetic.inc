@@ -10,6 +10,13 @@ INLINE Index next_rows(Index remaining, Index most) {
   return remaining >= 2 * most ? most : remaining > most ? (remaining + 1) / 2 : remaining;
 }
 
+// Or GCC keeps each row's address on the stack, and prepares them all for every tile.
+template <class T>
+INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 template <class T, int rows, int vectors>
 INLINE void add_step(Vector<T> (&sums)[rows][vectors], const T* a, Index a_row, const T* b) {
   Vector<T> right[vectors];
@@ -63,11 +70,13 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
       UNROLLED(n, vectors)
         for (Index i = starts[n], stop = starts[n + 1]; i < stop; ++i) {
           const auto [offset, mask] = p.result.pieces.all[i];
-          T* const to = result + row * step + offset;
-          UNROLLED(m, rows) {
-            __builtin_prefetch(to + m * step + ahead, 0, 2);
-            put_masked(to + m * step, mask, sums[m][n]);
-          }
+          T* to = result + row * step + offset;
+          if (const T* next = to + ahead; ahead && n * vector_bytes % 64 == 0)
+            UNROLLED(m, rows) __builtin_prefetch(next, 0, 2), next = opaque(next + step);
+          if (needs_no_mask<T>(mask))
+            UNROLLED(m, rows) put(to, sums[m][n]), to = opaque(to + step);
+          else
+            UNROLLED(m, rows) put_masked(to, mask, sums[m][n]), to = opaque(to + step);
         }
       continue;
     }

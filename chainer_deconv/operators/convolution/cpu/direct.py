@@ -128,16 +128,23 @@ def _schedule(
             "listed_run": (source_planes * plane + target_planes * math.prod(box)) / box[-1],
             "box": 1,
         }
-        if box[-1] <= vectors.lanes - (ways == 1):
+        if (ways in (1, 2, 4) or (ways == 8 and box[-1] > vectors.lanes)) and not skips:
+            is_in_place = target_planes == 1 and not is_gradient
+            terms["vector_move"] = moved - is_in_place * geometry.groups * targets * math.prod(box)
+            terms["run"] = runs * geometry.groups
+            terms["plane_vector"] = geometry.groups * planes * ceil_div(plane, vectors.lanes)
+        elif box[-1] <= vectors.lanes - (ways == 1):
             terms["short_move"] = moved
-            terms["short_run"] = runs * geometry.groups
-            # Samples and channels that lie far apart, with few pixels each, miss the cache.
-            terms["far_move"] = moved * (box[0] > 16 and math.prod(box[1:]) < 4 and sources > 32)
             terms["listed_pixel"] = terms["listed_run"] * box[-1]
         else:
-            terms["vector_move" if ways in (1, 2, 4, 8) and not skips else "scalar_move"] = moved
-            terms["run"] = runs * geometry.groups
-        terms = {name: count * boxes for name, count in terms.items()}
+            terms["scalar_move"], terms["scalar_run"] = moved, runs * geometry.groups
+        # Samples and channels that lie far apart, with few pixels each, miss the cache.
+        terms["far_move"] = moved * (box[0] > 16 and math.prod(box[1:]) < 4 and sources > 32)
+        cut = max(i for i, size in enumerate(box) if not i or size < pixels[i])
+        terms["span"] = moved / (math.prod(box[max(cut, 1) :]) * ways)  # of unbroken memory
+        # Boxes that meet no edge share their lists.
+        kinds = math.prod(min(ceil_div(*each), 3) for each in zip(pixels, box, strict=True))
+        terms = {name: n * (kinds if "listed" in name else boxes) for name, n in terms.items()}
         terms |= {"packed_weight" if upward else "weight": weights, "tap": geometry.taps}
         if upward and target_planes < math.prod(axis.stride for axis in geometry.axes):
             terms["gap"] = math.prod(geometry.shape(Role.FINE))

@@ -208,12 +208,17 @@ INLINE void move_channels(const Box<T>& p, Index first, const T* biases) {
       UNROLLED(j, ways)
         for (const Pieces::Piece* const end = p.pieces.all + *++stop; piece != end; ++piece) {
           const auto [offset, mask] = *piece;
-          UNROLLED(c, together) {
-            T* const at = pixels + offset + c * p.channel_step;
-            __builtin_prefetch(at + p.ahead, 0, 2);
-            if (unpacking) put_masked(at, mask, rows[c][j]);
-            else rows[c][j] = get_masked(rows[c][j], at, mask);
-          }
+          T* const at = pixels + offset;
+          if (p.ahead)
+            UNROLLED(c, together) __builtin_prefetch(at + c * p.channel_step + p.ahead, 0, 2);
+          if (needs_no_mask<T>(mask))
+            UNROLLED(c, together)
+              if (unpacking) put(at + c * p.channel_step, rows[c][j]);
+              else rows[c][j] = get(at + c * p.channel_step);
+          else
+            UNROLLED(c, together)
+              if (unpacking) put_masked(at + c * p.channel_step, mask, rows[c][j]);
+              else rows[c][j] = get_masked(rows[c][j], at + c * p.channel_step, mask);
         }
       if constexpr (!unpacking)
         UNROLLED(c, together) {
@@ -228,7 +233,7 @@ void move_box(const Box<T>& given, const T* biases) {
   if constexpr (ways > 1)
     if (given.ways < ways) return move_box<T, unpacking, ways / 2>(given, biases);
   const Box<T> p = given;
-  constexpr int together = std::max(4 / ways, 1);
+  constexpr int together = 4 / ways;
   Index first = 0;
   for (; together > 1 && first + together <= p.channels; first += together)
     move_channels<T, unpacking, ways, together>(p, first, biases);
@@ -237,10 +242,10 @@ void move_box(const Box<T>& given, const T* biases) {
 
 template <class T>
 void pack(const Box<T>& p) {
-  move_box<T, false, 8>(p, nullptr);
+  move_box<T, false, 4>(p, nullptr);
 }
 
 template <class T>
 void unpack(const Box<T>& p, const T* bias) {
-  move_box<T, true, 8>(p, bias);
+  move_box<T, true, 4>(p, bias);
 }

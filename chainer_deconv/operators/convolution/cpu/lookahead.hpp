@@ -13,8 +13,8 @@ class Lookahead {
   // evict the blocks that are in use.
   void expect(const char* start, Index bytes, Index rows, Index row_stride, Index apart = 0) {
     const Index lines = ceil_div(bytes + std::uintptr_t(start) % 64, 64);
-    rows = bytes < 128 ? 0 : std::min(rows, (most_lines - count_) / lines);
-    if (rows <= 0) return;
+    if (bytes < 128) return;
+    if (count_ + rows * lines > most_lines) rows = (most_lines - count_) / lines;
     const char** next = lines_.reserve(most_lines) + count_;
     for (Index row = 0; row < rows; ++row)
       for (Index line = 0; line < lines; ++line) *next++ = start + row * row_stride + 64 * line;

@@ -17,8 +17,8 @@ struct Runs {
   Index pixel_stride, ways, pitch;
   std::vector<Run> runs = {};
   std::vector<Interval> spans = {};  // in bytes: the runs, joined where they touch
-  // Quicker forms. Packed numbers of the type that is summed have pieces, if vectors can interleave
-  // their ways. Otherwise, runs that are too short for vectors are replaced by their pixels.
+  // Quicker forms. Packed numbers of the type that is summed have pieces, if they go 1, 2 or 4
+  // ways. Otherwise, runs that are too short for vectors are replaced by their pixels.
   std::vector<Pieces::Piece> pieces = {};
   std::vector<std::int32_t> starts = {};
   std::vector<Pixel> pixels = {};
@@ -36,7 +36,8 @@ struct Runs {
   }
 
   void quicken(Index planes, Index lanes, int item) {
-    if (pixel_stride == item && ways <= 8 && !(ways & (ways - 1))) list_pieces(planes, lanes, item);
+    if (pixel_stride == item && (ways == 1 || ways == 2 || ways == 4))
+      list_pieces(planes, lanes, item);
     else list_pixels(lanes);
   }
 

@@ -37,7 +37,7 @@ template <class T>
 class Side {
  public:
   struct Workspace {
-    Buffer<T> stages[2];
+    Buffer<T> pixels, levels;
   };
 
   const Array& array;
@@ -92,38 +92,25 @@ class Side {
   void analyse(const TileBox& box, Index group, Index number, T* spectrum, Index pitch, T* peaks,
                Workspace& workspace) const {
     const Placement pixels = place(box, false);
-    const std::vector<Stage> stages = stages_for(box, pitch, workspace);
-    T* from = workspace.stages[0].data();
+    const Walk walk = walk_of(box, pitch, workspace);
+    T* const from = workspace.pixels.data();
     if (Index(pixels.places.size()) * strip < pixels.size) std::fill_n(from, pixels.size, T(0));
     if (peaks) std::fill_n(peaks, pixels.places.size() + kernels_.lanes, T(0));
     move(pixels, group, number, from, [&](Lanes<T> lanes, Index) {
       if (peaks) lanes.peaks = peaks + (lanes.places - pixels.places.data());
       kernels_.to_lanes(lanes);
     });
-    for (size_t i = 0; i < stages.size(); ++i) {
-      const Stage& stage = stages[i];
-      T* const to = i + 1 < stages.size() ? workspace.stages[(i + 1) % 2].data() : spectrum;
-      kernels_.transform({stage.matrix->values.data(), stage.matrix->columns, stage.matrix->rows,
-                          stage.repeats, stage.tiles, stage.length, from, stage.pixels, to,
-                          stage.points, 0, 0});
-      from = to;
-    }
+    transform<false>(walk, 0, 1, from, 0, workspace.levels.data(), spectrum);
   }
 
   // The transpose of analyse. It applies the bias and the epilogue too.
   void synthesise(const TileBox& box, Index group, Index number, const T* spectrum, Index pitch,
                   Workspace& workspace) const {
-    const std::vector<Stage> stages = stages_for(box, pitch, workspace);
-    for (size_t i = stages.size(); i-- > 0;) {
-      const Stage& stage = stages[i];
-      T* const to = workspace.stages[i % 2].data();
-      kernels_.transform({stage.matrix->transposed.data(), stage.matrix->rows,
-                          stage.matrix->columns, stage.repeats, stage.tiles, stage.length, spectrum,
-                          stage.points, to, stage.pixels, 0, stage.overlap});
-      spectrum = to;
-    }
+    const Walk walk = walk_of(box, pitch, workspace);
+    transform<true>(walk, 0, 1, workspace.pixels.data(), 0, workspace.levels.data(),
+                    const_cast<T*>(spectrum));
     const T* const bias = static_cast<const T*>(job_.bias);
-    move(place(box, is_fine_), group, number, workspace.stages[0].data(),
+    move(place(box, is_fine_), group, number, workspace.pixels.data(),
          [&](const Lanes<T>& lanes, Index channel) {
            if (lanes.channels <= 0) return;
            Epilogue<T>(job_).store(kernels_, lanes,
@@ -138,11 +125,10 @@ class Side {
     Index size, pixel_stride;
   };
 
-  // One axis: [repeat][pixel][length] on one side, [point][repeat][tile][length] on the other.
-  struct Stage {
-    const Matrix<T>* matrix;
-    Index repeats, tiles, length, overlap;
-    typename Transform<T>::Steps pixels, points;
+  // For each axis: its tiles, and the steps between its pixels and between its tiles' spectra.
+  struct Walk {
+    Indices tiles, lengths, tile_steps;
+    Index point_step;
   };
 
   Indices extents(const TileBox& box) const {
@@ -192,28 +178,48 @@ class Side {
     }
   }
 
-  // Also makes room for them.
-  std::vector<Stage> stages_for(const TileBox& box, Index pitch, Workspace& workspace) const {
-    const Indices pixels = extents(box), lengths = packed_strides(pixels, width);
-    std::vector<Stage> stages;
-    Index repeats = 1, largest = 0;
-    for (size_t i = 0; i < axes_.size(); ++i) {
-      const bool is_last = i + 1 == axes_.size();
-      const Index length = lengths[i], step = is_last ? pitch : length, tiles = box.tiles[i];
-      largest = std::max(largest, times(repeats, pixels[i] * length));
-      // An axis of single points needs no transform, but the last stage also sets the pitch.
-      if (axes_[i].points > 1 || is_last)
-        stages.push_back({&matrices[i],
-                          repeats,
-                          tiles,
-                          length,
-                          matrices[i].columns - axes_[i].tile,
-                          {length, axes_[i].tile * length, pixels[i] * length},
-                          {repeats * tiles * step, step, tiles * step}});
-      repeats = times(repeats, tiles * axes_[i].points);
+  // Also makes room for it.
+  Walk walk_of(const TileBox& box, Index pitch, Workspace& workspace) const {
+    const Indices pixels = extents(box);
+    const Walk walk{box.tiles, packed_strides(pixels, width), packed_strides(box.tiles, pitch),
+                    times(product(box.tiles), pitch)};
+    Index points = 1, room = 0;
+    for (size_t i = 0; i + 1 < axes_.size(); ++i)
+      if (axes_[i].points > 1) room += times(points *= axes_[i].points, walk.lengths[i]);
+    workspace.pixels.reserve(times(pixels[0], walk.lengths[0])), workspace.levels.reserve(room);
+    return walk;
+  }
+
+  // Depth first, so that what lies between two axes stays in the nearest cache. The pixels of axis
+  // i are [repeat][pixel][length], with a repeat for each point of the axes before.
+  template <bool back>
+  void transform(const Walk& walk, size_t i, Index repeats, T* pixels, Index repeat_step, T* level,
+                 T* spectrum) const {
+    const Matrix<T>& matrix = matrices[i];
+    const Index length = walk.lengths[i], tile_step = axes_[i].tile * length,
+                overlap = matrix.columns - axes_[i].tile;
+    const typename Transform<T>::Steps steps{length, tile_step, repeat_step};
+    const auto apply = [&](T* own, Index tiles, T* points, decltype(steps) apart, bool adds) {
+      kernels_.transform(
+          back ? Transform<T>{matrix.transposed.data(), matrix.rows, matrix.columns, repeats, tiles,
+                              length, points, apart, own, steps, adds * overlap, overlap}
+               : Transform<T>{matrix.values.data(), matrix.columns, matrix.rows, repeats, tiles,
+                              length, own, steps, points, apart, 0, 0});
+    };
+    if (i + 1 == axes_.size())
+      return apply(pixels, walk.tiles[i], spectrum,
+                   {repeats * walk.point_step, walk.tile_steps[i], walk.point_step}, false);
+    const Index points = repeats * matrix.rows;
+    for (Index tile = 0; tile < walk.tiles[i];
+         ++tile, pixels += tile_step, spectrum += walk.tile_steps[i]) {
+      if (matrix.rows == 1) {  // Its points are its pixels.
+        transform<back>(walk, i + 1, repeats, pixels, repeat_step, level, spectrum);
+        continue;
+      }
+      if (!back) apply(pixels, 1, level, {repeats * length, 0, length}, false);
+      transform<back>(walk, i + 1, points, level, length, level + points * length, spectrum);
+      if (back) apply(pixels, 1, level, {repeats * length, 0, length}, tile > 0);
     }
-    for (Buffer<T>& buffer : workspace.stages) buffer.reserve(largest);
-    return stages;
   }
 
   const Job& job_;
