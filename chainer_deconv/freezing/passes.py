@@ -350,17 +350,20 @@ def _scaled(
         for each in (*others, *weights[1:])
     ]
     scale, shift = _AFFINE[formula.formula](formula.number, *columns[: len(others)])
-    with np.errstate(all="ignore"):
-        b = np.broadcast_to((columns[-1] if weights[1:] else 0) * scale + shift, channels).astype(
-            formula.dtype
-        )
-        if np.any(scale != 1):
-            factors = np.broadcast_to(scale, channels).reshape(
-                (layer.groups, 1, -1, 1) if layer.is_upward else (-1, 1, 1, 1)
-            )
-            host = device.to_host(W).reshape(len(factors), -1, W.shape[1], W[0, 0].size)
-            host = np.multiply(host, factors.astype(formula.dtype), dtype=formula.dtype).reshape(
-                W.shape
-            )
-            W = device.constant(host) if np.isfinite(host).all() else None
-    return (W, device.constant(b)) if W is not None and np.isfinite(b).all() else None
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            total = (columns[-1] if weights[1:] else 0) * scale + shift
+            b, scale = (np.broadcast_to(n, channels).astype(formula.dtype) for n in (total, scale))
+            if not np.isfinite([b, scale]).all():
+                return None
+            if np.any(scale != 1):
+                factors = scale.reshape(
+                    (layer.groups, 1, -1, 1) if layer.is_upward else (-1, 1, 1, 1)
+                )
+                host = device.to_host(W).reshape(len(factors), -1, W.shape[1], W[0, 0].size)
+                W = device.constant(
+                    np.multiply(host, factors, dtype=formula.dtype).reshape(W.shape)
+                )
+    except FloatingPointError:
+        return None
+    return W, device.constant(b)

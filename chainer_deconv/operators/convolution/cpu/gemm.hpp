@@ -237,6 +237,7 @@ class Gemm {
       const Range taps = part(item % across, schedule_.taps, taps_),
                   channels = part(item / across % down, schedule_.channels, channels_);
       const Matrix coarse_array = coarse_matrix(group), fine = fine_matrix(group);
+      T* const W = partial[share] + (group * channels_ + channels.first) * taps_ + taps.first;
       Block& sums = is_transposed ? own.sums.shape(taps.count, channels.count, kernels_.lanes)
                                   : own.sums.shape(channels.count, taps.count, kernels_.lanes);
       for (Index begin = steps * share / parts, step = begin; step < steps * (share + 1) / parts;
@@ -250,6 +251,9 @@ class Gemm {
           expect(coarse_array, channels, part(step + 1, schedule_.pixels, pixels_), own);
           expect(fine, taps, part(step + 1, schedule_.pixels, pixels_), own);
         }
+        if (step + 1 == steps * (share + 1) / parts)
+          own.lookahead.expect(reinterpret_cast<char*>(W), taps.count * sizeof(T), channels.count,
+                               taps_ * sizeof(T));
         const bool adds = step > begin;
         if (along_taps) multiply(coarse, coarse_by_pixel_, columns, sums, adds, own);
         else if (is_transposed)
@@ -257,7 +261,6 @@ class Gemm {
         else multiply(coarse, false, transpose(columns, pixels.count, own), sums, adds, own);
       }
       const Block& result = is_transposed ? transpose(sums, channels.count, own) : sums;
-      T* const W = partial[share] + (group * channels_ + channels.first) * taps_ + taps.first;
       for (Index row = 0; row < channels.count; ++row)
         std::memcpy(W + row * taps_, result.data() + row * result.pitch, taps.count * sizeof(T));
     });

@@ -59,8 +59,8 @@ class Panels {
 
  private:
   struct Range {
-    Indices taps, starts;  // those that join any pixels, and where their pairs start
-    Indices from, to;      // rows of x and of the sums
+    Indices taps, starts;    // those that join any pixels, and where their pairs start
+    Buffer<Index> from, to;  // rows of x and of the sums
   };
 
   Index columns(Index panel) const {
@@ -145,21 +145,27 @@ class Panels {
       }
     }
     Range& range = ranges_[number];
-    Indices rows(count);
-    for (Index tap = 0; tap < job_.taps; ++tap) {
-      std::fill(rows.begin(), rows.end(), 0);
-      Index rest = tap;
-      for (size_t i = shares.size(); i-- > 0; rest /= job_.axes[i].kernel) {
-        const Index* const share = &shares[i][rest % job_.axes[i].kernel * count];
-        for (Index n = 0; n < count; ++n) rows[n] += share[n];
+    Index *const from = range.from.reserve(job_.taps * count), *const to = range.to.reserve(
+                                                                   job_.taps * count);
+    // For each axis, the sum of the shares of the axes before it. The last adds its own on the way.
+    const size_t last = shares.size() - 1;
+    Indices sums((last + 1) * count), at(last + 1);
+    Index pairs = 0;
+    for (Index tap = 0, changed = 0, panel = kernels_.panel; tap < job_.taps; ++tap) {
+      for (size_t i = changed; i < last; ++i)
+        std::transform(&sums[i * count], &sums[(i + 1) * count], &shares[i][at[i] * count],
+                       &sums[(i + 1) * count], std::plus<Index>());
+      const Index start = pairs, *const outer = &sums[last * count],
+                  *const own = &shares[last][at[last] * count];
+      for (Index n = 0; n < count; ++n) {
+        const Index row = outer[n] + own[n];
+        from[pairs] = row, to[pairs] = n * panel, pairs += row >= 0;
       }
-      const Index start = range.from.size();
-      for (Index n = 0; n < count; ++n)
-        if (rows[n] >= 0) range.from.push_back(rows[n]), range.to.push_back(n * kernels_.panel);
-      if (Index(range.from.size()) > start)
-        range.taps.push_back(tap), range.starts.push_back(start);
+      if (pairs > start) range.taps.push_back(tap), range.starts.push_back(start);
+      for (changed = last; changed > 0 && ++at[changed] == job_.axes[changed].kernel; --changed)
+        at[changed] = 0;
     }
-    range.starts.push_back(range.from.size());
+    range.starts.push_back(pairs);
   }
 
   void complete(Index group, Index panel, Index number, Buffer<T>& buffer,
@@ -178,8 +184,8 @@ class Panels {
         const T* const b = W + range.taps[i] * block + from * width;
         const Index ahead =
             from + count < depth ? count * width : (next - range.taps[i]) * block - from * width;
-        kernels_.pairs({range.starts[i + 1] - start, width, count, x + from, &range.from[start], b,
-                        sums, &range.to[start], ahead});
+        kernels_.pairs({range.starts[i + 1] - start, width, count, x + from,
+                        range.from.data() + start, b, sums, range.to.data() + start, ahead});
       }
     }
     const Interval pixels = pixels_of(number);
