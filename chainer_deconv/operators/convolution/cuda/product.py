@@ -15,7 +15,8 @@ from chainer_deconv.operators.convolution.gpu.program import Program, Task
 MOST_STEPS = 64  # in a chunk, all of which are unrolled
 ENOUGH_STEPS = 8  # to pay for a chunk's barrier
 MOST_WHOLE_BOXES = 8  # They split W into parts themselves, as cheaply as they would read two.
-MOST_GATHERING_BOXES = 16
+# Gathering W saves a launch and a pass. It pays for one box of 128 rows, or a few with a small W.
+GATHERING_ROWS, MOST_GATHERING_BOXES, FEW_WEIGHTS = 128, 16, 1 << 16
 MOST_WORKSPACE_BYTES, MOST_SPLIT_BYTES = 192 << 20, 40 << 20  # for the arranged W, and the sums
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
@@ -74,8 +75,7 @@ def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
             if not task.upward or math.prod(phases.merged) <= most_columns:
                 tile = Tile(threads, row_tiles, most_columns)
                 kernels = [_Kernel(task, exact, phases, tile, blocks, gathers=False)]
-                is_few = kernels[0].boxes <= MOST_GATHERING_BOXES
-                if is_few and task.item_bytes == 4 and not task.is_constant:
+                if kernels[0].may_gather():
                     kernels.append(_Kernel(task, exact, phases, tile, blocks, gathers=True))
                 yield from filter(None, [each.schedule() for each in kernels])
 
@@ -162,6 +162,15 @@ class _Kernel:
         self.gathers, self.is_whole = gathers, exact and self.boxes <= MOST_WHOLE_BOXES
         # A convolution's warp gathers eight vec4s of one column, which must differ in their banks.
         self.vec4_pitch = 4 * self.tile.columns + 4 * (gathers and not task.upward)
+
+    def may_gather(self) -> bool:
+        """Outer phases would each read all of W's lines."""
+        task = self.task
+        if task.item_bytes != 4 or task.is_constant or self.phases.outer > 1:
+            return False
+        if task.weights < FEW_WEIGHTS:
+            return self.boxes <= MOST_GATHERING_BOXES
+        return self.boxes == 1 and self.tile.rows == GATHERING_ROWS
 
     def _row(self, extent: int) -> tuple[int, int]:
         """A window's extent on the last axis, and the width of its packets."""
@@ -306,9 +315,7 @@ class _Kernel:
         staged = chunk.words * 4 // task.item_bytes * self.window_pixels
         loads = staged / costs.WINDOW_ELEMENTS_PER_CYCLE
         loads += chunk.column_words / costs.WEIGHT_WORDS_PER_CYCLE
-        if self.gathers:  # Its outer phases read the same lines of W again.
-            gathered = chunk.steps * 8 * tile.columns * self.phases.outer**0.5
-            loads += gathered / costs.GATHERED_WORDS_PER_CYCLE
+        loads += self.gathers * chunk.steps * 8 * tile.columns / costs.GATHERED_WORDS_PER_CYCLE
         loads += chunk.steps * tile.rows / costs.ROWS_READ_PER_CYCLE
         stores = math.prod(self.box) * self.channels * self.target_phases / costs.RESULTS_PER_CYCLE
         stores *= 1 + self.target_phases / self.channels * costs.PHASE_ADDRESS_COST
