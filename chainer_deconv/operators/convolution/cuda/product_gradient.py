@@ -1,4 +1,4 @@
-"""Plan product_gradient.cu: the filter gradient on tensor cores."""
+"""Routine product_gradient.cu: the filter gradient on tensor cores."""
 
 import functools
 import math
