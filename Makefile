@@ -16,13 +16,13 @@ EMULATED := tests/capturing tests/freezing tests/streaming \
 .PHONY: demo demo-3d demo-features test test-gpu test-emulated test-tools
 .PHONY: test-sanitized test-compilers lint docs benchmark wheel
 
-demo: $(VENV)/has-test
+demo: $(VENV)/has-examples
 	$(BIN)/python examples/upscale_photo.py $(ARGS)
 
-demo-3d: $(VENV)/has-test
+demo-3d: $(VENV)/has-examples
 	$(BIN)/python examples/upscale_scan.py $(ARGS)
 
-demo-features: $(VENV)/has-test
+demo-features: $(VENV)/has-examples
 	$(BIN)/python examples/visualize_features.py $(ARGS)
 
 test: $(VENV)/has-test
@@ -61,12 +61,21 @@ wheel: $(VENV)/has-wheel
 	$(BIN)/python -m build --outdir build/wheel
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
+$(VENV)/has-examples: setup.cfg setup.py $(CORE_SOURCES)
+	@echo "1 of 3: installing into $(VENV), and compiling the kernels. That takes about two minutes."
+	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) --editable '.[examples]' $(PINS)
+	@echo "2 of 3: installing Chainer."
+	@PIP_QUIET=1 $(BIN)/chainer-deconv install-chainer
+	@touch $@
+	@echo "3 of 3: running the example."
+
 $(VENV)/has-test: setup.cfg setup.py $(CORE_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[test]' $(PINS)
 	$(BIN)/chainer-deconv install-chainer --with chainercv
 	$(BIN)/python -m compileall -q chainer_deconv
-	touch $@
+	touch $@ $(VENV)/has-examples
 
 $(VENV)/has-%: $(VENV)/has-test
 	$(INSTALL) --editable '.[$*]' $(PINS)

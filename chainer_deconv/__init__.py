@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from chainer_deconv.streaming import streamed
     from chainer_deconv.tiling import tiled
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DeconvolutionND",
     "captured",

@@ -135,7 +135,7 @@ def _filter_gradient(given: Any, x: Array, gy: Array) -> Arrays:
     devices.check(x=x, gy=gy)
     dtype = x.dtype if dtype is None else np.dtype(dtype)
     if dtype.kind != "f":
-        raise ArgumentError(f"dtype={dtype}: must be a floating-point type")
+        raise ArgumentError(f"dtype={dtype}: must be float16, float32, float64 or longdouble")
     ndim = spatial_axes(x.shape)
     options = parse_options(ndim, stride, pad, None, dilate, groups)
     kernel = per_axis("ksize", ksize, ndim, least=1)

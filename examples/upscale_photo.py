@@ -18,6 +18,7 @@ def main() -> None:
     results = upscaler.restore(model, load("astronaut"), "bicubic")
     crops = {name: np.moveaxis(each[:, 300:450, 100:250], 0, -1) for name, each in results.items()}
     upscaler.save_side_by_side(crops, 3, arguments.out)
+    upscaler.compare_times(model, load("astronaut"))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ def main() -> None:
     results = upscaler.restore(model, held_out, "tricubic")
     slices = {name: np.rot90(each[0, :, :, 12]).clip(0, 1) for name, each in results.items()}
     upscaler.save_side_by_side(slices, 6, arguments.out)
+    upscaler.compare_times(model, held_out)
 
 
 if __name__ == "__main__":

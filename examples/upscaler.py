@@ -1,8 +1,11 @@
 """A small network that doubles the size of N-dimensional data, and how to train and judge it."""
 
 import argparse
+import contextlib
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 import chainer
 import numpy as np
@@ -10,6 +13,7 @@ import skimage.transform
 from PIL import Image, ImageDraw
 from tqdm import trange
 
+import chainer_deconv
 import chainer_deconv.links as L
 
 BORDER = 2  # of context that the network uses up, in input pixels on each side
@@ -18,16 +22,15 @@ BORDER = 2  # of context that the network uses up, in input pixels on each side
 class Upscaler(chainer.Chain):
     """Linear interpolation, plus detail that it learns."""
 
-    def __init__(self, ndim: int, channels: int, width: int) -> None:
+    def __init__(self, ndim: int, channels: int, width: int, links: ModuleType = L) -> None:
         super().__init__()
+        layer = getattr(links, f"Deconvolution{ndim}D")
         he, zero = chainer.initializers.HeNormal(fan_option="fan_out"), 0
         with self.init_scope():
-            self.look = L.DeconvolutionND(ndim, channels, width, 3, pad=2, initialW=he)
-            self.mix = L.DeconvolutionND(ndim, width, width, 3, pad=2, initialW=he)
-            self.detail = L.DeconvolutionND(ndim, width, channels, 4, 2, pad=1, initialW=zero)
-            self.smooth = L.DeconvolutionND(
-                ndim, channels, channels, 4, 2, pad=1 + 2 * BORDER, initialW=L.Bilinear()
-            )
+            self.look = layer(channels, width, 3, pad=2, initialW=he)
+            self.mix = layer(width, width, 3, pad=2, initialW=he)
+            self.detail = layer(width, channels, 4, 2, pad=1, initialW=zero)
+            self.smooth = layer(channels, channels, 4, 2, pad=1 + 2 * BORDER, initialW=L.Bilinear())
 
     def forward(self, x: np.ndarray) -> chainer.Variable:
         x = x - 0.5
@@ -104,6 +107,24 @@ def restore(model: Upscaler, truth: np.ndarray, cubic: str) -> dict[str, np.ndar
         print("held-out PSNR,", label)
         results[label] = result
     return {**results, "original": truth}
+
+
+def compare_times(model: Upscaler, data: np.ndarray) -> None:
+    """Print the time that the same network takes when it is built from Chainer's own links."""
+    stock = Upscaler(data.ndim - 1, *model.look.W.shape[:2], links=chainer.links)
+    stock.to_device(model.device)
+    stock.copyparams(model)
+    x, net = model.device.send(data[None]), chainer_deconv.frozen(stock)
+    to_host, times = chainer.backend.CpuDevice().send, []
+    print(f"time to enlarge {' x '.join(map(str, data.shape[1:]))} pixels:")
+    for name, state, run in [
+        ("stock Chainer", contextlib.nullcontext, lambda: to_host(stock(x).array)),
+        ("patched", chainer_deconv.patch, lambda: to_host(stock(x).array)),
+        ("frozen", contextlib.nullcontext, lambda: to_host(net(x))),
+    ]:
+        with state(), chainer.no_backprop_mode():
+            times.append(min(timeit.repeat(run, repeat=12, number=1)))
+        print(f"  {name:<14}{1e3 * times[-1]:7.1f} ms{times[0] / times[-1]:6.1f} times as fast")
 
 
 def save_side_by_side(panels: dict[str, np.ndarray], zoom: int, path: Path) -> None:

@@ -16,7 +16,8 @@ def test_training_improves_the_held_out_score(script, tmp_path):
     scores, picture = [], tmp_path / "picture.png"
     for steps in "0", "60":
         command = [sys.executable, EXAMPLES / script, "--steps", steps, "--out", picture]
-        scores.append(float(re.search(r"network: ([\d.]+) dB", output(*command))[1]))
+        scores.append(float(re.search(r"network: ([\d.]+) dB", printed := output(*command))[1]))
+    assert re.findall(r"(\w+) +[\d.]+ ms", printed) == ["Chainer", "patched", "frozen"]
     assert scores[1] > scores[0] + 0.3
     with Image.open(picture) as image:
         sheet = np.asarray(image, float)[28:]

@@ -15,7 +15,7 @@ Dtype = np.dtype[Any]
 def check_dtype(name: str, dtype: Dtype) -> None:
     if dtype.kind != "f":
         raise ArgumentError(
-            f"{name} has dtype {dtype}: must be a floating-point type; "
+            f"{name} has dtype {dtype}: must be float16, float32, float64 or longdouble; "
             f"convert it with {name}.astype('float32')"
         )
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -69,8 +69,7 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     is_later = (opset or 0) > module.MAXIMUM_OPSET_VERSION and not asked["external_converters"]
     if is_later and opset > onnx.defs.onnx_opset_version():
         raise ArgumentError(
-            f"opset_version={opset}: must be at most {onnx.defs.onnx_opset_version()}, for this "
-            f"onnx"
+            f"opset_version={opset}: must be at most {onnx.defs.onnx_opset_version()}, for this onnx"
         )
     fixed = {"filename": None, "export_params": True, "opset_version": None if is_later else opset}
     surveyor = Surveyor(asked["model"], args, chainer.config.train)
@@ -113,17 +112,27 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
         cure = "Fix that size, or, below opset 11, raise opset_version"
         raise error.told("exported with these input_shapes", cure) from None
     _order_results(model.graph, [*map(record.context.get_name, record.results)], surveyor.firsts)
+    _check_nothing_is_lost(needed, record)
+    if asked["export_params"]:
+        weights.keep_inside(model.graph)
+        names.rename(model.graph, record.context)
+    _finish(model, opset if is_later else None, asked)
+    _save(model, asked["filename"], asked["save_text"])
+    return result
+
+
+def _check_nothing_is_lost(needed: Iterable[Origin], record: conversion.Conversion) -> None:
     lines = {each.line for each in record.origins.values()}
     if lost := sorted(each for each in needed if each.line not in lines):
         raise Untraceable(CUT_OFF, lost[0]).told(
             "exported",
             "Leave the graph whole: call neither unchain() nor no_backprop_mode() on the way",
         )
-    if asked["export_params"]:
-        weights.keep_inside(model.graph)
-        names.rename(model.graph, record.context)
-    if is_later:
-        model.CopyFrom(onnx.version_converter.convert_version(model, opset))
+
+
+def _finish(model: Any, later_opset: int | None, asked: Mapping[str, Any]) -> None:
+    if later_opset:
+        model.CopyFrom(onnx.version_converter.convert_version(model, later_opset))
         model.ir_version = max(
             model.ir_version, onnx.helper.find_min_ir_version_for(model.opset_import, True)
         )
@@ -133,8 +142,6 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
         _cast_constants(model.graph)
     if not asked["external_converters"]:
         onnx.checker.check_model(model, full_check=True)
-    _save(model, asked["filename"], asked["save_text"])
-    return result
 
 
 def _order_results(graph: Any, names: list[str], firsts: list[int]) -> None:

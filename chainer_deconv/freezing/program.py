@@ -1,7 +1,6 @@
 """Run a trace: step by step the first time, and from then on as one plan."""
 
 import collections
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices import Device, device_of, drafts
 from chainer_deconv.engine import plans
+from chainer_deconv.freezing import memory
 from chainer_deconv.freezing.passes import finished
 from chainer_deconv.operations.base import copied
 from chainer_deconv.operations.elements import Pointwise
 from chainer_deconv.operations.moves import Assembly
-from chainer_deconv.tracing.trace import Step, Trace, Value
+from chainer_deconv.tracing.trace import Trace, Value
 
 
 class Program:
@@ -23,39 +23,8 @@ class Program:
         trace = finished(trace, device)
         self.trace, self.device = trace, device
         self.plans = plans.Plans()
-        readers = trace.readers()
-        writers = {step.outputs[0] for step in trace.steps if step.operation.takes_out}
-        # A value that is a part of a concatenation or a pad is written there at once.
-        self.homes: dict[Value, Step] = {}
-        for step in trace.steps:
-            for x in step.inputs if isinstance(step.operation, Assembly) else ():
-                if (
-                    x in writers
-                    and step.inputs.count(x) == 1
-                    and x not in trace.outputs
-                    and 0 not in x.shape
-                ):
-                    self.homes.setdefault(x, step)
-        last = {x: number for number, step in enumerate(trace.steps) for x in step.inputs}
-        self.dead: list[list[Value]] = [[] for _ in trace.steps]  # after each step
-        for value in readers.keys() - set(trace.outputs):
-            self.dead[last[value]].append(value)
-        # A pointwise step writes over an input that nothing else shares or needs.
-        spare = {
-            y
-            for s in trace.steps
-            if not isinstance(s.operation, Assembly) and not s.operation.is_view
-            for y in s.outputs
-        }
-        spare -= {*self.homes, *[x for s in trace.steps if s.operation.is_view for x in s.inputs]}
-        self.hosts = {
-            y: x
-            for step, dead in zip(trace.steps, self.dead, strict=True)
-            for x, y in itertools.product(dead, step.outputs)
-            if isinstance(step.operation, Pointwise)
-            and x in spare
-            and (x.shape, x.dtype) == (y.shape, y.dtype)
-        }
+        self.dead, self.homes = memory.last_reads(trace), memory.homes(trace)
+        self.hosts = memory.hosts(trace, self.dead, self.homes)
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         with self.device.current():
