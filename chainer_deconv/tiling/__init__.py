@@ -47,7 +47,7 @@ def tiled(
         model: A link, or a function, of one variable. It gives a variable, or a tuple, list or
             dict of them. A link may be on another device than ``x``.
         x: The input, ``(n, channels, d...)``: an array, a memory map, or anything that slices like
-            one, such as those of h5py, Zarr and xarray. Dask's give :doc:`lazy <dask>` results.
+            one, such as those of h5py, Zarr and xarray. Dask's give :ref:`lazy <dask>` results.
         tile: The size of a tile in input pixels, before its overlap is added. The default is 512 in
             2-D, 64 in 3-D, and as many pixels in 1-D.
         out: Such an array for each result. By default they are made on the device of ``x``.
