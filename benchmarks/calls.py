@@ -174,7 +174,7 @@ def measure(case: Case, machine: Machine, rounds: int) -> list[float]:
             if case.epoch:
                 forget()
             with state():
-                if case.epoch == 2:
+                if case.epoch != 1:
                     run()
                 machine.rest()
                 times.append(machine.seconds(run))

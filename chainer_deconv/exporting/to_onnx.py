@@ -67,10 +67,8 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     declared = None if declared is None else module.format_customized_shapes(args, declared)
     # A user's converters write nodes of the opset that was asked for.
     is_later = (opset or 0) > module.MAXIMUM_OPSET_VERSION and not asked["external_converters"]
-    if is_later and opset > onnx.defs.onnx_opset_version():
-        raise ArgumentError(
-            f"opset_version={opset}: must be at most {onnx.defs.onnx_opset_version()}, for this onnx"
-        )
+    if is_later and opset > (newest := onnx.defs.onnx_opset_version()):
+        raise ArgumentError(f"opset_version={opset}: must be at most {newest}, for this onnx")
     fixed = {"filename": None, "export_params": True, "opset_version": None if is_later else opset}
     surveyor = Surveyor(asked["model"], args, chainer.config.train)
 

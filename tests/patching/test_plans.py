@@ -183,13 +183,20 @@ def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
         assert is_known(10) and is_known(300_015) and not is_known(300_000)
 
 
-def test_near_sizes_share_a_ranking_and_no_result_depends_on_their_order():
-    (x, W), found = draw(0, [(2, 8, 200), (8, 8, 3)]), []
-    for lengths in range(161, 192), range(191, 160, -1):
+@pytest.mark.parametrize(
+    ("channels", "stride", "lengths"),
+    [(8, 1, range(129, 257)), (8, 2, range(131, 257)), (256, 1, range(161, 192))],
+)
+def test_near_sizes_share_a_ranking_and_no_result_depends_on_their_order(channels, stride, lengths):
+    (x, W), found = draw(0, [(2, channels, 256), (channels, channels, 3)]), []
+    for order in lengths, lengths[::-1]:
         plans.forget(), selection.select.cache_clear(), cpu._ranked.cache_clear()
-        found.append({n: ops.convolution(x[..., :n], W, pad=1).tobytes() for n in lengths})
+        found.append({n: ops.convolution(x[..., :n], W, None, stride, 1) for n in order})
         assert cpu._ranked.cache_info().misses == 1
-    assert found[0] == found[1]
+    for n, y in found[0].items():
+        assert y.tobytes() == found[1][n].tobytes()
+        stock = chainer.functions.convolution_1d(x[..., :n], W, None, stride, 1)
+        np.testing.assert_allclose(y, stock.array, atol=1e-3)
 
 
 @pytest.mark.skipif(len(getattr(os, "sched_getaffinity", list)(0)) < 2, reason="it needs two cores")

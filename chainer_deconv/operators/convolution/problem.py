@@ -5,6 +5,7 @@ are the epilogue's number and, if W is constant, its store.
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,14 +15,34 @@ from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
 from chainer_deconv.core.integers import power_of_two
 from chainer_deconv.devices import Device
 from chainer_deconv.engine.operator import Arrays, Scalars, Specs
-from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass
+from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
 # A typical size keeps so many. There are four such sizes from one power of two to the next.
 SIZE_BITS = 3
+# A layer with fewer products runs several times in the time that a ranking takes. So its long axes
+# are rounded to powers of two, and to whole strides.
+LIGHT, LONG_AXIS = 1 << 25, 32
 
 
-def _step(size: int) -> int:
-    return 1 << max(size.bit_length() - SIZE_BITS, 0)
+def _step(size: int, is_light: bool = False) -> int:
+    bits = 0 if is_light and size > LONG_AXIS else SIZE_BITS
+    return 1 << max((size - 1).bit_length() - bits, 0)
+
+
+def _rounded(geometry: Geometry, is_light: bool) -> Geometry:
+    batch, groups, coarse_channels, fine_channels, axes = geometry
+    rounded = []
+    for axis in axes:
+        coarse, fine, kernel, stride, dilate, pad = axis
+        if fine > dilate * kernel:
+            more = -coarse % _step(coarse, is_light)
+            fine += more * stride
+            fine += -fine % stride if is_light and fine > LONG_AXIS and kernel > stride else 0
+            axis = Axis(coarse + more, fine, kernel, stride, dilate, pad)
+        rounded.append(axis)
+    return Geometry(
+        batch + -batch % _step(batch), groups, coarse_channels, fine_channels, (*rounded,)
+    )
 
 
 @functools.cache
@@ -98,21 +119,11 @@ class Problem(NamedTuple):
         return (0.5,)
 
     def typical(self) -> "Problem":
-        """With batch and sizes rounded up a little. The host ranks its candidates only for this."""
-        batch, groups, coarse_channels, fine_channels, axes = self.geometry
-        rounded = []
-        for axis in axes:
-            coarse, fine, kernel, stride, dilate, pad = axis
-            more = -coarse % _step(coarse) if fine > dilate * kernel else 0
-            rounded.append(
-                Axis(coarse + more, fine + more * stride, kernel, stride, dilate, pad)
-                if more
-                else axis
-            )
-        geometry = Geometry(
-            batch + -batch % _step(batch), groups, coarse_channels, fine_channels, tuple(rounded)
-        )
-        return Problem(self.which, geometry, *self[2:])
+        """With batch and sizes rounded up. The host ranks its candidates only for this."""
+        rough = _rounded(self.geometry, True)
+        products = math.prod(rough.shape(Role.W)) * rough.batch * math.prod(rough.coarse_size)
+        is_light = products <= LIGHT and not self.is_constant
+        return Problem(self.which, rough if is_light else _rounded(self.geometry, False), *self[2:])
 
     def resized(self, inputs: Arrays, outputs: Arrays) -> "Problem":
         """That of these arrays, whose typical problem this is."""

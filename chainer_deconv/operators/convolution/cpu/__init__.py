@@ -44,8 +44,8 @@ def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
         return [columns.candidate(problem)._replace(name="NumPy's columns, for this dtype")]
     typical = problem.typical()
     return [
-        Candidate(name, functools.partial(_for_near_sizes, each, typical, level), False, True)
-        for name, each in _ranked(typical, level)
+        Candidate(name, functools.partial(_for_near_sizes, place, typical, level), False, True)
+        for place, name in enumerate(_ranked(typical, level).names)
     ]
 
 
@@ -59,18 +59,23 @@ class Option(NamedTuple):
         return self.rewrite.adapt(_routine(self.rewrite.problem, level, self.layer, self.schedule))
 
 
+class Ranking(NamedTuple):
+    """Only the best option is kept. All would soon make Python collect its whole heap."""
+
+    names: tuple[str, ...]
+    best: Option
+
+
 @functools.lru_cache(maxsize=4096)
-def _ranked(
-    problem: Problem, level: native.Level, may_merge: bool = True
-) -> list[tuple[str, Option]]:
-    return [
-        (f"{each.schedule.name} on {level.name}", each._replace(schedule=each.schedule.settled()))
-        for each in options(problem, level, may_merge)
-    ]
+def _ranked(problem: Problem, level: native.Level, may_merge: bool = True) -> Ranking:
+    found = options(problem, level, may_merge)
+    names = tuple([f"{each.schedule.name} on {level.name}" for each in found])
+    return Ranking(names, found[0]._replace(schedule=found[0].schedule.settled()))
 
 
-def _for_near_sizes(option: Option, typical: Problem, level: native.Level) -> Routine:
+def _for_near_sizes(place: int, typical: Problem, level: native.Level) -> Routine:
     """The typical problem's schedule serves any with the same axes. The core trims its boxes."""
+    option = options(typical, level)[place] if place else _ranked(typical, level).best
     is_direct = option.layer.geometry == typical.geometry and not (
         option.rewrite.steps or option.layer.taps
     )
@@ -90,7 +95,7 @@ def _fitted(option: Option, problem: Problem, level: native.Level) -> Routine:
     layer = normalized(rewrite.problem.geometry, True, option.may_crop)
     if _form(layer) == _form(option.layer):
         return rewrite.adapt(_routine(rewrite.problem, level, layer, option.schedule))
-    return _ranked(problem, level)[0][1].build(level)
+    return _ranked(problem, level).best.build(level)
 
 
 def _form(layer: Normalized) -> object:
@@ -152,7 +157,7 @@ def _routine(
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         arrays = [native.aligned(inputs[0]), native.aligned(inputs[1])]
         if layer.has_merged and not all(map(_may_reshape, arrays)):
-            return _ranked(problem, level, False)[0][1].build(level)(inputs, outputs, scalars)
+            return _ranked(problem, level, False).best.build(level)(inputs, outputs, scalars)
         out = result = outputs[0]
         if place is not Role.W and taps:
             W = arrays[1][taps]
