@@ -259,3 +259,8 @@ def test_temporaries_share_memory_only_when_they_are_done_with(seed):
         spans = sorted((offsets[i], offsets[i] + sizes[i]) for i in alive)
         assert all(a[1] <= b[0] for a, b in zip(spans, [*spans[1:], (size,)], strict=True))
     assert size < sum(sizes.values()) / 2
+
+
+def test_arrays_of_nearly_one_size_leave_no_gaps():
+    sizes = {i: 100_000 + 1000 * (i % 3 == 0) for i in range(12)}
+    assert arenas.lay_out(sizes, [[i, i + 1] for i in range(11)])[1] < 2.1 * 100_000
