@@ -23,6 +23,7 @@ from chainer_deconv.patching.conditions import (
 from chainer_deconv.patching.table import Compute, Row, declining, layer
 
 _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
+_DRAWS_LEAVE_THE_CACHE = 64  # In units of `small_size`: only then is Chainer's way slower.
 
 
 def _require_served(*arrays: Array) -> None:
@@ -68,6 +69,7 @@ def _masked(node: Any, x: Array) -> Arrays:
 def _dropout(node: Any, inputs: Arrays) -> Arrays:
     """It draws on the host, which no plan can."""
     (x,) = inputs
+    require_size(x, _DRAWS_LEAVE_THE_CACHE)
     _require_served(x)
     require(not (fault := guard_of(type(node))()), str(fault))
     if node.mask is None:  # From the same random numbers as Chainer's. It uses this if we decline.

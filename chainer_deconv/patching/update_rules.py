@@ -18,13 +18,7 @@ from chainer_deconv.engine.operator import Arrays
 from chainer_deconv.graph.guards import guard_of
 from chainer_deconv.graph.rules import numbers
 from chainer_deconv.operators import update
-from chainer_deconv.patching.conditions import (
-    ONE_PASS,
-    SEVERAL_PASSES,
-    TOO_SMALL,
-    require,
-    require_floats,
-)
+from chainer_deconv.patching.conditions import ONE_PASS, TOO_SMALL, require, require_floats
 from chainer_deconv.patching.table import Row, decline, declining
 
 Recipe = tuple[str, tuple[str, ...], tuple[Any, ...]]  # a line of rules.h, its states, and its h
@@ -71,13 +65,15 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
     RMSpropRule: _rmsprop,
     AdamRule: _adam,
 }
-_LEAST = {SGDRule: ONE_PASS, MomentumSGDRule: ONE_PASS}
+# In units of `small_size`. Checking and launching take as long as NumPy's update of so many numbers.
+_LEAST = {SGDRule: 32, MomentumSGDRule: 16}
+_LEAST_WITH_ROOTS = 2
 
 
 def is_small(rule: Any, array: Any) -> bool:
     """Whether Chainer updates it by itself as quickly as we do. On a GPU, it has one kernel too."""
     if type(array) is np.ndarray:
-        least = _LEAST.get(type(rule), SEVERAL_PASSES) * CPU.small_size
+        least = _LEAST.get(type(rule), _LEAST_WITH_ROOTS) * CPU.small_size
     else:
         least = ONE_PASS * device.small_size if (device := find_device(array)) else 0
     return bool(least and array.size < least and array.itemsize > 2)
