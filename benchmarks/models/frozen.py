@@ -1,5 +1,6 @@
 """Time frozen and streamed models beside the runtimes that they could be exported to."""
 
+import collections
 import functools
 import gc
 import itertools
@@ -29,7 +30,7 @@ def run(
     which: str, names: Sequence[str], peers: Sequence[str] | None, machine: Machine, rounds: int
 ) -> str:
     if which == "vocoder":
-        rows = vocoder(machine)
+        rows = vocoder(machine, rounds)
     else:
         peers = peers or [*([] if machine.on_gpu else RUNTIMES), COMPILED]
         rows, gains = [["milliseconds", "first call", FROZEN, *peers, "over the best"]], []
@@ -79,51 +80,50 @@ def measure(
     return first, time_in_turns(calls, machine, rounds)
 
 
-def vocoder(machine: Machine, frames: int = 400) -> list[list[str]]:
+def vocoder(machine: Machine, rounds: int, frames: int = 400) -> list[list[str]]:
     model = MODELS["vocoder"]._replace(shape=(80, frames))
     (net, x), peer = net_of(model, machine), steps.onnx_runtime(steps.exported(model, 2), machine)
-    whole, host, rows = (
-        net(x),
-        chainer.backends.cuda.to_cpu(x),
-        [["milliseconds", "in all", "median", "99th percentile"]],
-    )
+    to_cpu, limit = chainer.backends.cuda.to_cpu, 10 * TOLERANCE[machine.precision]
+    whole, host, turns = to_cpu(net(x)), to_cpu(x), collections.defaultdict[str, list[Any]](list)
 
     def timed(title: str, function: Callable[[Any], Any], inputs: Sequence[Any]) -> list[Any]:
         machine.rest()
         results, seconds = [], []
         for each in inputs:
             start = time.perf_counter()
-            results.append(chainer.backends.cuda.to_cpu(function(each)))
+            results.append(to_cpu(function(each)))
             seconds.append(time.perf_counter() - start)
-        figures = sum(seconds), *np.percentile(seconds, [50, 99])
-        rows.append([title, *[report.number(1e3 * each) for each in figures]])
+        turns[title].append(seconds)
         return results
 
-    lengths = np.random.default_rng(0).permutation(range(100, frames))[:60]
-    ours = timed("60 new lengths, frozen", net, [x[..., :n].copy() for n in lengths])
-    theirs = timed(
-        f"60 new lengths, {ONNX}",
-        lambda each: peer(each)[0],
-        [host[..., :n].copy() for n in lengths],
-    )
-    steps.difference(ours, theirs, 10 * TOLERANCE[machine.precision])
+    def exported(each: Any) -> Any:
+        return peer(each)[0]
+
+    for lengths in np.random.default_rng(0).permutation(range(100, frames))[:60].reshape(-1, 5):
+        ours = timed("60 new lengths, frozen", net, [x[..., :n].copy() for n in lengths])
+        theirs = timed(f"60 new lengths, {ONNX}", exported, [host[..., :n].copy() for n in lengths])
+        steps.difference(ours, theirs, limit)
+    for each in turns.values():  # A length is new only once, so these turns add up to one.
+        each[:] = [np.concatenate(each)]
+
     net(x)
-    timed(f"{frames} frames at once, frozen", net, [x])
     stream = chainer_deconv.streamed(net)
-    for size in 8, 1:
-        chunks = [x[..., at : at + size].copy() for at in range(0, frames, size)]
-        for _ in range(2):  # as for a server's earlier clients
-            [*map(stream, chunks), stream.finish()]
-        found = timed(f"in chunks of {size}, streamed", stream, chunks)
-        joined = np.concatenate([*found, chainer.backends.cuda.to_cpu(stream.finish())], -1)
-        steps.difference(
-            [joined], [chainer.backends.cuda.to_cpu(whole)], 10 * TOLERANCE[machine.precision]
-        )
+    chunks = {n: [x[..., at : at + n].copy() for at in range(0, frames, n)] for n in (8, 1)}
+    for each in [*chunks.values()] * 2:  # as for a server's earlier clients
+        [*map(stream, each), stream.finish()]
     reach = stream.delay
     windows = [host[..., max(at - reach, 0) : at + reach + 1].copy() for at in range(frames)]
-    timed(
-        f"in chunks of 1, {ONNX} with {reach} more on each side",
-        lambda each: peer(each)[0],
-        windows,
-    )
+    for _ in range(rounds):
+        timed(f"{frames} frames at once, frozen", net, [x])
+        for size, each in chunks.items():
+            found = timed(f"in chunks of {size}, streamed", stream, each)
+            steps.difference(
+                [np.concatenate([*found, to_cpu(stream.finish())], -1)], [whole], limit
+            )
+        timed(f"in chunks of 1, {ONNX} with {reach} more on each side", exported, windows)
+
+    rows = [["milliseconds", "in all", "median", "99th percentile"]]
+    for title, seconds in turns.items():
+        figures = np.median(np.sum(seconds, 1)), *np.percentile(seconds, [50, 99])
+        rows.append([title, *[report.number(1e3 * each) for each in figures]])
     return rows
