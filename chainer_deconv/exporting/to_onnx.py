@@ -11,6 +11,7 @@ from typing import Any
 import chainer
 import onnx
 import onnx.version_converter
+from chainer.functions.util.forget import Forget
 from onnx_chainer import onnx_helper
 
 from chainer_deconv.core.errors import ArgumentError
@@ -73,12 +74,13 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     surveyor = Surveyor(asked["model"], args, chainer.config.train)
 
     def run(record: conversion.Conversion, **changes: Any) -> Any:
-        token = conversion.active.set(record)
+        token, undo = conversion.active.set(record), replace(Forget, "apply", _remember)
         try:
             with record, weights.Names() as names:
                 found = stock(**asked | fixed | changes)
         finally:
             conversion.active.reset(token)
+            undo()
         return found, names
 
     def sample_at(shapes: list[Shape]) -> Sample:
@@ -117,6 +119,13 @@ def _export(module: Any, stock: Callable[..., Any], *given: Any) -> Any:
     _finish(model, opset if is_later else None, asked)
     _save(model, asked["filename"], asked["save_text"])
     return result
+
+
+def _remember(stock: Callable[..., Any], node: Forget, inputs: Any) -> Any:
+    """What ``forget`` runs must be in the graph."""
+    if not conversion.active.get(None):
+        return stock(node, inputs)
+    return found if isinstance(found := node.func(*inputs), tuple) else (found,)
 
 
 def _check_nothing_is_lost(needed: Iterable[Origin], record: conversion.Conversion) -> None:

@@ -17,8 +17,10 @@ from chainer_deconv.core.errors import ArgumentError
 from chainer_deconv.devices import Device, device_of
 from chainer_deconv.freezing import explaining, passes
 from chainer_deconv.freezing.program import Memo, Program, Recent
+from chainer_deconv.graph.origin import calling_line
 from chainer_deconv.graph.quick import ARRAYS
-from chainer_deconv.tracing.trace import Trace, Untraceable
+from chainer_deconv.tracing import tracer
+from chainer_deconv.tracing.trace import Origin, Trace, Untraceable
 
 MOST_PROGRAMS = 256  # each for one set of shapes. They share their weights.
 
@@ -54,6 +56,10 @@ class Frozen:
         _ALL.add(self)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if outer := tracer.active():
+            structure, leaves, arrays = taken_apart(arguments, named)
+            if any(map(tracer.is_placeholder, arrays)):
+                return self._within(outer, structure, leaves, arrays)
         program, arrays = self._program(arguments, named)
         results, structure = program(*arrays), program.trace.structure
         return results[0] if structure is None else structures.rebuilt(structure, results)
@@ -67,6 +73,21 @@ class Frozen:
         with self._lock:
             return Frozen, (self._model.twins.kept(self._model.model),)
 
+    def _within(
+        self, outer: tracer.Tracer, structure: Any, leaves: Sequence[Any], arrays: Sequence[Array]
+    ) -> Any:
+        """As a part of a model that is being frozen, tiled or streamed."""
+        if outer.observer:
+            origin = Origin("a frozen model", calling_line())
+            raise Untraceable("it makes no graph", origin, "Use the model that it was made from")
+        with self._lock:
+            self._model.runs_foreign = outer.runs_foreign
+            try:
+                trace = self.trace(outer.device, structure, _as_inputs(leaves))
+            finally:
+                self._model.runs_foreign = True
+        return structures.rebuilt(trace.structure, outer.inlined(trace, arrays))
+
     def _program(
         self, arguments: tuple[Any, ...], named: dict[str, Any]
     ) -> tuple[Program, list[Array]]:
@@ -78,11 +99,7 @@ class Frozen:
             key = repr(structure), *map(key_of, leaves)  # type: ignore[assignment]
 
         def make() -> Program:
-            device = one_device(arrays)
-            given = [
-                tracing.Input(each.shape, each.dtype) if isinstance(each, ARRAYS) else each
-                for each in leaves
-            ]
+            device, given = one_device(arrays), _as_inputs(leaves)
             try:
                 return Program(self.optimized(self.trace(device, structure, given)), device)
             except Untraceable as error:
@@ -104,8 +121,13 @@ def taken_apart(arguments: Any, named: Any) -> tuple[Any, list[Any], list[Array]
     """The structure, the leaves with arrays for variables, and those arrays."""
     structure, leaves = structures.flattened((arguments, named))
     leaves = [each.array if isinstance(each, chainer.Variable) else each for each in leaves]
-    leaves = [np.asarray(each) if isinstance(each, np.ndarray) else each for each in leaves]
+    # A placeholder passes for an instance, but its type is no subclass.
+    leaves = [np.asarray(each) if issubclass(type(each), np.ndarray) else each for each in leaves]
     return structure, leaves, [each for each in leaves if isinstance(each, ARRAYS)]
+
+
+def _as_inputs(leaves: Sequence[Any]) -> list[Any]:
+    return [tracing.Input(x.shape, x.dtype) if isinstance(x, ARRAYS) else x for x in leaves]
 
 
 def one_device(arrays: Sequence[Array]) -> Device:

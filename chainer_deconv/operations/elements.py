@@ -133,6 +133,9 @@ class Normalization(Operation):
     def specs(self, *inputs: Shaped) -> Sequence[Spec]:
         return [Spec(inputs[0].shape, inputs[0].dtype)]
 
+    def windows(self, inputs: Sequence[Shaped], shape: Shape) -> Sequence[Windows]:
+        return [same(1) if self.groups else {}, {}, {}]
+
     def run(self, *arrays: Array, **_: Any) -> Sequence[Array]:
         x, gamma, _beta = arrays
         try:

@@ -9,6 +9,7 @@ from chainer_deconv.operations.base import Window
 from chainer_deconv.operations.moves import Broadcast, Concat
 from chainer_deconv.streaming.schedule import Schedule, Time
 from chainer_deconv.tracing import parts
+from chainer_deconv.tracing.foreign import Foreign
 from chainer_deconv.tracing.trace import Origin, Trace, Untraceable, Value
 
 LENGTHS = 40_320, 15 << 16  # that most strides divide
@@ -78,9 +79,10 @@ def _times(trace: Trace, axes: Sequence[int | None], rates: Rates) -> dict[Value
         operation, sources = step.operation, [x for x in step.inputs if scales.get(x)]
         windows = operation.windows(step.inputs, step.outputs[0].shape)
         if parts.follow(step, scales):
-            raise Untraceable(
-                "it works along the whole time axis, so it needs the end of the stream", step.origin
-            )
+            reason = "it works along the whole time axis, so it needs the end of the stream"
+            if type(operation) is Foreign and "whole input" not in operation.reason:
+                reason = "there is no rule for what it reads along the time axis"
+            raise Untraceable(reason, step.origin)
         own = [
             w[axis]
             for x, w in zip(step.inputs, windows, strict=True)

@@ -20,6 +20,7 @@ from chainer_deconv.operations.base import Spec
 from chainer_deconv.tiling import storage
 from chainer_deconv.tiling.exact import Exact
 from chainer_deconv.tiling.plan import APPROXIMATE, HALO, Job, Tile
+from chainer_deconv.tiling.statistics import NotLocal
 from chainer_deconv.tiling.vouched import Runner, Vouched
 from chainer_deconv.tracing import parts
 from chainer_deconv.tracing.trace import Trace, Untraceable
@@ -113,6 +114,10 @@ def _job(
     try:
         try:
             whole = None if blends else _whole(trace, x.shape, tile, axes)
+            exact = whole and Exact(whole, runner.device, tile, axes)
+        except NotLocal:
+            hint = APPROXIMATE
+            raise
         except Untraceable as error:
             if (halo is None and axes) or "from call to call" in error.reason:
                 raise
@@ -120,8 +125,8 @@ def _job(
             job.check_locality()
         else:
             hint = APPROXIMATE
-            job = vouched() if whole is None else Exact(whole, runner.device, tile, axes)
-            if whole and halo and isinstance(job, Exact) and job.reads_beyond(halo):
+            job = exact or vouched()
+            if whole and halo and exact and exact.reads_beyond(halo):
                 # The user's smaller overlap counts wherever the model is the same on a tile.
                 with contextlib.suppress(Exception):
                     own = vouched()

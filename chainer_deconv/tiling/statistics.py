@@ -19,6 +19,10 @@ from chainer_deconv.tracing.trace import Step, Trace, Untraceable, Value
 _WIDE = np.dtype("f8")
 
 
+class NotLocal(Untraceable):
+    """No halo would make tiles agree with the whole."""
+
+
 class Cut(NamedTuple):
     """A trace that takes its sums as further inputs."""
 
@@ -51,7 +55,9 @@ def cut(trace: Trace, axes: Sequence[int]) -> Cut:
         ):
             return cut(trace, rest)  # Whole rows can still be tiles.
         elif lost or getattr(operation, "is_random", False):
-            raise Untraceable(_reason(step), step.origin)
+            if step.origin.label in ("GetItem", "Tile") and isinstance(operation, Foreign):
+                raise Untraceable("there is no rule for it", step.origin)
+            raise NotLocal(_reason(step), step.origin)
         else:
             steps.append(step)
         depths |= dict.fromkeys(step.outputs, depth)

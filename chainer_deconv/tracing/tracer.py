@@ -12,6 +12,7 @@ import chainer
 import numpy as np
 from chainer.functions.util.forget import Forget
 
+from chainer_deconv.core import structures
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.integers import Shape
 from chainer_deconv.core.replacing import replace
@@ -79,6 +80,15 @@ class Tracer:
 
     def add_all(self, operation: Operation, *inputs: Value) -> Sequence[Value]:
         return self.trace.add(operation, inputs, self.origin)
+
+    def inlined(self, trace: Trace, arrays: Sequence[Array]) -> list[Array]:
+        """The results of another trace, whose steps join this one."""
+        self.origin = Origin("a frozen model", calling_line(), "".join(self.links))
+        trace = trace.with_steps(
+            trace.steps, dict(zip(trace.inputs, map(self.value_of, arrays), strict=True))
+        )
+        self.trace.steps += trace.steps
+        return [*map(self.placeholder, trace.outputs)]
 
     def indexed(self, array: Placeholder, index: Any) -> Array:
         self.origin = Origin("GetItem", calling_line(), "".join(self.links))
@@ -180,6 +190,10 @@ class Unknown(Untraceable):
     """Only a real run of the whole input would give a function's shapes."""
 
 
+def active() -> Tracer | None:
+    return _ACTIVE.get()
+
+
 def is_placeholder(array: Any) -> bool:
     return issubclass(type(array), Placeholder)
 
@@ -215,7 +229,11 @@ class Interception:
         undo.callback(replace(pooling, "find_switches", _find_switches))
         undo.callback(replace(pooling, "_check_range", _check_range))
         for name in _ROUNDINGS:
-            undo.callback(replace(chainer.functions, name, functools.partial(_round, name)))
+            for owner in chainer.functions, getattr(chainer.functions.math, name):
+                undo.callback(replace(owner, name, functools.partial(_round, name)))
+        undo.callback(replace(chainer, "grad", _differentiate, _RANK))
+        undo.callback(replace(chainer, "backward", _differentiate, _RANK))
+        undo.callback(replace(chainer.Variable, "backward", _differentiate, _RANK))
         self.close = weakref.finalize(self, undo.close)
 
 
@@ -254,6 +272,14 @@ def _call_link(stock: Any, link: Any, /, *arguments: Any, **named: Any) -> Any:
         return stock(tracer.twins.of(link), *arguments, **named)
     finally:
         tracer.links.pop()
+
+
+def _differentiate(stock: Any, *arguments: Any, **named: Any) -> Any:
+    if _ACTIVE.get():
+        for each in map(array_of, structures.flattened((arguments, named))[1]):
+            if is_placeholder(each):
+                each.refuse("differentiates")
+    return stock(*arguments, **named)
 
 
 class Rounding(chainer.FunctionNode):

@@ -119,6 +119,16 @@ def test_whole_model(either_way):
     check(Whole(), (2, 3, 8, 8))
 
 
+def test_what_forget_runs_is_exported():
+    layer, x = L.Deconvolution1D(2, 3, 4, 2), np.random.rand(1, 2, 5).astype("f")
+    assert_close(run_exported(lambda x: stock.forget(layer, x), x, -x), layer(-x).array)
+
+
+def test_a_frozen_model_is_refused():
+    with pytest.raises(ValueError, match="the model that it was made from"):
+        session_of(chainer_deconv.frozen(stock.relu), np.ones((1, 2), "f"))
+
+
 def test_no_spatial_axes():
     with pytest.raises(ValueError, match="spatial axes"):
         onnx_chainer.export(L.DeconvolutionND(0, 2, 2, ()), np.ones((1, 2), "f"))

@@ -132,6 +132,40 @@ def test_functions_that_make_no_node():
     assert [net(np.float32([x])).item() for x in (1.5, -1.5, 2.5)] == [4, -2, 7]
 
 
+def test_floor_division():
+    assert frozen(lambda x: x // 2 + 7 // x)(np.float32([3])) == 3
+
+
+@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("shape", [(1, 1), (1, 70), (5, 3), (40, 300)])
+def test_layer_normalisation_runs_on_our_kernels(shape, dtype):
+    arrays = [each.astype(dtype) for each in (sample(*shape), *sample(2, shape[1]))]
+    net = frozen(F.layer_normalization)
+    wanted = F.layer_normalization(*[each.astype("d") for each in arrays]).array
+    np.testing.assert_allclose(net(*arrays), wanted, atol=40 * np.finfo(dtype).eps)
+    assert "Chainer" not in net.explain(*arrays)
+
+
+@pytest.mark.parametrize("differentiate", [lambda y: y.backward(), lambda y: chainer.grad([y], [])])
+def test_a_model_that_takes_gradients_is_refused(differentiate):
+    layer = L.Linear(2, 2)
+
+    def model(x):
+        with chainer.force_backprop_mode():
+            differentiate(F.sum(layer(x)))
+        return x * layer.b.grad
+
+    with pytest.raises(ValueError, match=r"differentiates.*test_frozen.py:\d+"):
+        frozen(model)(sample(1, 2))
+
+
+def test_a_frozen_model_within_another_keeps_its_weights():
+    inner, x = frozen(model := decoder()), sample(1, 3, 6, 7)
+    wanted = inner(x * 2)[:, 1:] + inner(x)[:, :1]
+    model[0].W.array[...] = 0
+    assert_close(frozen(lambda x: inner(x * 2)[:, 1:] + inner(x)[:, :1])(x), wanted)
+
+
 def test_a_method_that_the_program_has_replaced_runs(monkeypatch):
     monkeypatch.setattr(F.activation.relu.ReLU, "forward_cpu", lambda _, inputs: (inputs[0] * 7,))
     assert frozen(F.relu)(np.float32([-1])) == -7

@@ -71,6 +71,16 @@ def test_several_rates_and_an_input_without_time():
     assert_close(joined(streamed(model), chunks), model(frames, noise, code).array)
 
 
+def test_layers_that_take_each_frame_as_a_row():
+    norm, linear, x = L.LayerNormalization(9), L.Linear(9, 3), sample(1, 9, 20)
+    norm.gamma.array[:], norm.beta.array[:] = sample(2, 9)
+
+    def model(x):
+        return F.swapaxes(linear(norm(F.swapaxes(x, 1, 2)[0])[None], n_batch_axes=2), 1, 2)
+
+    assert_close(joined(streamed(model), in_steps(x, 3)), model(x).array)
+
+
 def test_the_time_axis_of_a_video():
     model, x = L.Convolution3D(2, 2, 3, (2, 1, 1), 1), sample(1, 2, 11, 4, 4)
     assert_close(
@@ -101,6 +111,7 @@ def test_a_wrong_chunk_leaves_the_stream_as_it_was():
     ("model", "reason"),
     [
         (lambda x: x - F.mean(x, 2, keepdims=True), "whole time axis"),
+        (lambda x: F.fft((x, x))[0], "no rule"),
         (lambda x: F.flip(x, 2), "reverses"),
         (lambda x: x / x.shape[2], "depends on the length"),
         (lambda x: x[..., : x.shape[2] // 2], "depends on the length"),

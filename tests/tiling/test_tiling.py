@@ -13,7 +13,7 @@ from reference import assert_close
 
 import chainer_deconv.functions as ours
 import chainer_deconv.links as our_links
-from chainer_deconv import tiled
+from chainer_deconv import frozen, tiled
 
 pytestmark = pytest.mark.filterwarnings("ignore:tiling saves little")
 
@@ -143,6 +143,16 @@ LOCAL = {
         lambda x: F.stack(F.separate(x, 1), 0),
         lambda x: F.max(x, 0) - F.mean(x, 0),
     ],
+    "channels picked and repeated": lambda: [
+        lambda x: F.repeat(x[:, [1, 0]], (1, 2), 1),
+        lambda x: F.tile(x[:, np.array([2, 0]), ...], (1, 2, 1, 1)),
+        lambda x: F.hstack([x, F.vstack([x[1:], x[:1]])]),
+    ],
+    "rare functions": lambda: [
+        F.rrelu,
+        lambda x: F.squared_error(x, F.copy(x, -1) // 1) + F.absolute_error(x, F.relu(x)),
+    ],
+    "partly frozen": lambda: [F.tanh, frozen(conv(stride=2)), conv()],
     "spectral norm": lambda: [conv().add_hook(chainer.link_hooks.SpectralNormalization())],
     "deep": lambda: [with_skip(conv(ksize=7, pad=3), F.maximum) for _ in range(6)],
 }
@@ -387,6 +397,21 @@ def test_halo_vouches_for_the_unknown(model):
     with pytest.raises(ValueError, match="give halo="):
         tiled(model, sample(1, 1, 99), tile=10)
     check(model, sample(1, 1, 99), tile=10, halo=2)
+
+
+def test_halo_vouches_for_indices_along_a_tiled_axis():
+    model, x = lambda x: x[:, :, np.arange(2 * x.shape[2]) // 2], sample(1, 1, 99)
+    with pytest.raises(ValueError, match="give halo="):
+        tiled(model, x, tile=10)
+    check(model, x, tile=10, halo=1)
+
+
+def test_a_frozen_model_is_tiled_with_its_kept_weights():
+    net, x = frozen(model := conv()), sample(1, 2, 40, 30)
+    wanted = net(x)
+    model.W.array[...] = 0
+    assert_close(tiled(net, watched := Watched(x), tile=8), wanted)
+    assert max(shape[2] for shape in watched.reads) == 10
 
 
 def test_halo_overrides():

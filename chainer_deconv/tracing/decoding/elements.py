@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import chainer
 import numpy as np
 
 from chainer_deconv.core.dtypes import sum_dtype
@@ -44,6 +45,24 @@ def _elementwise(t: Writer, node: Any, *inputs: Value) -> Outputs:
 @decodes("Identity")
 def _identity(t: Writer, node: Any, *inputs: Value) -> Outputs:
     return inputs
+
+
+@decodes("Copy")
+def _copy(t: Writer, node: Any, x: Value) -> Outputs:
+    return x if node._in_device == node.out_device else None
+
+
+@decodes("RReLU")
+def _random_slope(t: Writer, node: Any, x: Value) -> Outputs:
+    if chainer.config.train:
+        return _keeping_its_shape(t, node, x)
+    return formula(t, "leaky_relu", x, number=(node.lower + node.upper) / 2)
+
+
+@decodes("AbsoluteError SquaredError")
+def _error(t: Writer, node: Any, a: Value, b: Value) -> Outputs:
+    gap, is_squared = formula(t, "subtract", a, b), type(node).__name__ == "SquaredError"
+    return formula(t, "multiply", gap, gap) if is_squared else formula(t, "absolute", gap)
 
 
 @decodes("Cast")
@@ -114,6 +133,15 @@ def _normalization(t: Writer, node: Any, x: Value, gamma: Value, beta: Value) ->
     return None
 
 
+@decodes("LayerNormalization")
+def _layer_normalization(t: Writer, node: Any, x: Value, gamma: Value, beta: Value) -> Outputs:
+    """Each row is one group. Its gamma and beta vary along the row, so they come afterwards."""
+    one, zero = (Value.of(t.device.constant(np.full(1, n, sum_dtype(x.dtype)))) for n in (1, 0))
+    rows = reshaped(t, x, (x.shape[0], 1, x.shape[1]))
+    standard = t.add(Normalization(1, float(node.eps)), rows, one, zero)
+    return formula(t, "multiply_add", reshaped(t, standard, x.shape), gamma, beta)
+
+
 def _axes(given: Any, x: Value) -> Shape:
     ndim = len(x.shape)
     return tuple(
@@ -139,7 +167,7 @@ def _along_axes(t: Writer, node: Any, x: Value) -> Outputs:
     return None if axis is None else t.along(node, x, _axes(axis, x))
 
 
-@decodes("LayerNormalization Dropout Gaussian Permutate RReLU")
+@decodes("Dropout Gaussian Permutate")
 def _keeping_its_shape(t: Writer, node: Any, *inputs: Value) -> Outputs:
     return t.foreign(node, inputs, like=inputs[0])
 

@@ -39,7 +39,15 @@ def indexed(t: Writer, x: Value, index: Sequence[Any]) -> Value | None:
 
 @decodes("GetItem")
 def _get_item(t: Writer, node: Any, x: Value) -> Outputs:
-    return indexed(t, x, node.slices)
+    lists = [each for each in node.slices if type(each) in (list, np.ndarray)]
+    if len(lists) != 1 or np.ndim(lists[0]) != 1:
+        return indexed(t, x, node.slices)
+    # As in x[:, [2, 1, 0]].
+    index = [0 if each is lists[0] else each for each in node.slices]
+    is_whole = [each is ... or (type(each) is slice and each == slice(None)) for each in index]
+    if is_whole.count(False) > 1:
+        return None
+    return t.along(node, x, (spelled_out(index, len(x.shape)).index(0),))
 
 
 @decodes("Flip FlipLR FlipUD")
@@ -74,8 +82,10 @@ def _broadcast_to(t: Writer, node: Any, *inputs: Value) -> Outputs:
 
 @decodes("Repeat")
 def _repeat(t: Writer, node: Any, x: Value) -> Outputs:
-    if node.axis is None or len(node.repeats) > 1 or not node.repeats[0]:
+    if node.axis is None:
         return None
+    if len(node.repeats) > 1 or not node.repeats[0]:
+        return t.along(node, x, (node.axis % len(x.shape),))
     axis, (count,) = node.axis % len(x.shape) + 1, node.repeats
     before, after = x.shape[:axis], x.shape[axis:]
     wide = broadcast(t, reshaped(t, x, (*before, 1, *after)), (*before, count, *after))
@@ -87,7 +97,8 @@ def _tile(t: Writer, node: Any, x: Value) -> Outputs:
     counts = (1,) * (len(x.shape) - len(node.reps)) + tuple(node.reps)
     shape = (1,) * (len(counts) - len(x.shape)) + x.shape
     if 0 in counts or any(min(pair) > 1 for pair in zip(counts, shape, strict=True)):
-        return None
+        axes = tuple([axis for axis, count in enumerate(counts) if count != 1])
+        return t.along(node, x, axes) if shape == x.shape else None
     return broadcast(t, reshaped(t, x, shape), tuple(map(max, counts, shape)))
 
 
@@ -116,6 +127,12 @@ def _concat(t: Writer, node: Any, *inputs: Value) -> Outputs:
     if is_stack:
         inputs = tuple([reshaped(t, x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in inputs])
     return t.add(moves.Concat(axis), *inputs)
+
+
+@decodes("Dstack Hstack Vstack")
+def _concat_by_name(t: Writer, node: Any, *inputs: Value) -> Outputs:
+    axis = "VHD".index(type(node).__name__[0])
+    return t.add(moves.Concat(axis), *inputs) if len(inputs[0].shape) > max(axis, 1) else None
 
 
 @decodes("Separate SplitAxis")
