@@ -56,6 +56,17 @@ def variable(name: str) -> str | None:
     return os.environ.decodevalue(value) if value else None
 
 
+_FIRST_THREADS = variable(THREADS_VARIABLE)
+
+
+def threads() -> str | None:
+    """Dask leaves its workers' variables, a 1 among them, in the program that has started them."""
+    value = variable(THREADS_VARIABLE)
+    if value == "1" and "distributed" in sys.modules and "MALLOC_TRIM_THRESHOLD_" in os.environ:
+        return _FIRST_THREADS
+    return value
+
+
 def simd_level() -> str | None:
     return variable(SIMD_VARIABLE)
 

@@ -150,8 +150,8 @@ def key_of(leaf: Any) -> object:
         return leaf
     raise ArgumentError(
         f"an argument is a {type(leaf).__name__}: must be an array, a variable, a number, a "
-        f"string, "
-        "a function or None, or a tuple, list or dict of them, since a change in it would go unseen"
+        "string, a function or None, or a tuple, list or dict of them, since a change in it would "
+        "go unseen"
     )
 
 

@@ -65,7 +65,7 @@ RECIPES: dict[type, Callable[[Any, Dtype], Recipe]] = {
     RMSpropRule: _rmsprop,
     AdamRule: _adam,
 }
-# In units of `small_size`. Checking and launching take as long as NumPy's update of so many numbers.
+# In units of `small_size`. NumPy updates so many numbers while we check and launch.
 _LEAST = {SGDRule: 32, MomentumSGDRule: 16}
 _LEAST_WITH_ROOTS = 2
 

@@ -161,9 +161,9 @@ def test_a_model_that_takes_gradients_is_refused(differentiate):
 
 def test_a_frozen_model_within_another_keeps_its_weights():
     inner, x = frozen(model := decoder()), sample(1, 3, 6, 7)
-    wanted = inner(x * 2)[:, 1:] + inner(x)[:, :1]
+    wanted = np.hstack([inner(x * 2)[:, 1:], inner(x)])
     model[0].W.array[...] = 0
-    assert_close(frozen(lambda x: inner(x * 2)[:, 1:] + inner(x)[:, :1])(x), wanted)
+    assert_close(frozen(lambda x: F.concat([inner(x * 2)[:, 1:], inner(x)]))(x), wanted)
 
 
 def test_a_method_that_the_program_has_replaced_runs(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 import chainer_deconv
 from chainer_deconv import patching
+from chainer_deconv.core import replacing
 from chainer_deconv.engine import dispatch
 
 ALL = set(patching.FAMILIES)
@@ -43,13 +44,17 @@ def test_leaky_relu_is_unchanged_and_declines_aloud(
     assert reason is None or re.search(f"LeakyReLU stays with Chainer: .*{reason}", caplog.text)
 
 
+def is_in_place(owner, name, wrapper):
+    """A frozen model that is still alive has replaced some of the same methods."""
+    place = replacing._places.get((id(owner), name))
+    return place and getattr(owner, name) is place.stand_in and (0, wrapper) in place.wrappers
+
+
 def patched_families():
     return {
         name
         for name, rows in patching.FAMILIES.items()
-        if all(
-            hasattr(getattr(row.owner, each), "_replaces") for row in rows for each in row.wrappers
-        )
+        if all(is_in_place(row.owner, *each) for row in rows for each in row.wrappers.items())
     }
 
 

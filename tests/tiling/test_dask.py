@@ -4,6 +4,7 @@ import os
 import signal
 import time
 import uuid
+from unittest import mock
 
 import chainer
 import chainer.functions as F
@@ -113,6 +114,7 @@ def test_workers_with_cores_of_their_own_do_not_divide_them(monkeypatch):
     assert neighbours._in_cluster(client, 1) == 2
 
 
+@mock.patch.dict(os.environ)  # The cluster changes it.
 def test_two_workers_of_which_one_is_killed(tmp_path):
     inner, x, log, caller = upscaler(), sample(1, 2, 96, 96), tmp_path / "log", os.getpid()
     log.touch()
@@ -147,3 +149,5 @@ def test_two_workers_of_which_one_is_killed(tmp_path):
     assert len({tuple(call[:2]) for call in calls}) == len({call[0] for call in calls}) >= 2
     assert {call[2] for call in calls} == {"True"}
     assert int(calls[0][3]) == max(cores.allowed_cores() // 2, 1)
+    assert os.environ["OMP_NUM_THREADS"] == "1"
+    assert native.allowed_threads() == min(cores.allowed_cores(), native.MOST_THREADS)

@@ -60,7 +60,7 @@ def level(asked: str | None) -> Level:
 
 def allowed_threads() -> int:
     # OpenMP allows a list, for nested regions.
-    asked = (settings.variable(settings.THREADS_VARIABLE) or "").partition(",")[0].strip()
+    asked = (settings.threads() or "").partition(",")[0].strip()
     if asked == "1" and workers.get():  # Dask sets that for every worker.
         asked = ""
     return min((int(asked) if asked.isdecimal() else 0) or allowed_cores(), MOST_THREADS)
