@@ -17,17 +17,25 @@ INLINE T* opaque(T* pointer) {
   return pointer;
 }
 
+// Left to itself, GCC moves the sums about, and runs out of registers.
+template <class T>
+INLINE void add_product(Vector<T>& sum, Vector<T> a, Vector<T> b) {
+#ifdef AVX
+  if constexpr (sizeof(T) == 4) asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  else asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum += a * b;
+#endif
+}
+
 template <class T, int rows, int vectors>
 INLINE void add_step(Vector<T> (&sums)[rows][vectors], const T* a, Index a_row, const T* b) {
   Vector<T> right[vectors];
   UNROLLED(n, vectors) right[n] = get(b + n * lanes<T>);
-  UNROLLED(m, rows)
-    UNROLLED(n, vectors) {
-      sums[m][n] += a[m * a_row] * right[n];
-#ifdef AVX
-      asm("" : "+v"(sums[m][n]));  // or GCC moves the sums about, and runs out of registers
-#endif
-    }
+  UNROLLED(m, rows) {
+    const Vector<T> left = broadcast(a[m * a_row]);
+    UNROLLED(n, vectors) add_product<T>(sums[m][n], left, right[n]);
+  }
 }
 
 template <class T, int rows, int vectors>
