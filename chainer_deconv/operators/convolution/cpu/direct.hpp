@@ -4,6 +4,7 @@
 #include <map>
 
 #include "epilogue.hpp"
+#include "finiteness.hpp"
 #include "lookahead.hpp"
 #include "partial_sums.hpp"
 #include "planes.hpp"
@@ -37,7 +38,9 @@ class Direct {
         team_(job.threads),
         workspace_(team_.size()) {}
 
-  void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
+  void run(Finiteness& gradient) {
+    job_.pass == Pass::filter_gradient ? filter_gradient(gradient) : correlate();
+  }
 
  private:
   // A box in one of the two arrays.
@@ -188,7 +191,7 @@ class Direct {
       expect(coming.reads, next.group, 0, source_chunk_, own);
   }
 
-  void filter_gradient() {
+  void filter_gradient(Finiteness& gradient) {
     const Index row = source_.channels * job_.taps;
     const PartialSums<T> partial(job_, parts_);
     Indices source_rows = multiples(source_chunk_, source_step_);
@@ -219,6 +222,8 @@ class Direct {
           pack(place.writes, group, first, count, target, target_step_);
           kernels_.dots({count, depth * job_.taps, place.length, target, target_step_, source,
                          source_rows.data(), sums, row});
+          if (number + 1 == boxes_ * (part + 1) / parts_)
+            gradient.check(sums, depth * job_.taps, count, row);
         }
       }
     });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "epilogue.hpp"
+#include "finiteness.hpp"
 
 template <class T>
 class Loops {
@@ -11,7 +12,7 @@ class Loops {
             "plain loops take only the type of their sums");
   }
 
-  void run() {
+  void run(Finiteness& gradient) {
     const bool is_gradient = job_.pass == Pass::filter_gradient;
     T* const result = reinterpret_cast<T*>(is_gradient ? job_.W : job_.target().data);
     Index pixels = 1;
@@ -23,6 +24,8 @@ class Loops {
     for (Index map = 0; !is_gradient && map < maps; ++map)
       std::fill_n(result + map * pixels, pixels, job_.bias_of<T>(0, map % channels));
     descend(0, 0, 0, 0);
+    if (is_gradient)
+      return gradient.check(result, job_.filter_bytes(job_.groups, 0, 0) / sizeof(T));
     Epilogue<T>(job_).add(job_.target().data, maps * pixels, sizeof(T));
   }
 

@@ -1,7 +1,5 @@
 // The methods as Python calls them. It is not trusted: every size is checked here.
 
-#include <limits>
-
 #include "devices/cpu/src/binding.hpp"
 #include "depthwise.hpp"
 #include "direct.hpp"
@@ -108,22 +106,6 @@ WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
   return schedule;
 }
 
-// Of W. An exponent of all ones carries into the sign's place.
-template <class T>
-bool is_finite(const Job& job) {
-  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-  constexpr Bits sign = Bits(1) << (8 * sizeof(T) - 1);
-  constexpr Bits unit = Bits(1) << (std::numeric_limits<T>::digits - 1);
-  const Index bytes = job.filter_bytes(job.groups, 0, 0);
-  Bits found = 0;
-  for (Index i = 0; i < bytes; i += sizeof(T)) {
-    Bits bits;
-    std::memcpy(&bits, job.W + i, sizeof bits);
-    found |= (bits & ~sign) + unit;
-  }
-  return !(found & sign);
-}
-
 template <class T>
 void run(const Job& job, const std::string& method, Numbers numbers,
          const std::vector<double>& reals, const Kernels<T>& kernels) {
@@ -136,11 +118,13 @@ void run(const Job& job, const std::string& method, Numbers numbers,
     return Depthwise<T>(job, numbers.take(1)[0], kernels).run();
   }
   require(method == "direct" || method == "winograd" || method == "loops", "no such method");
-  if (method == "loops") Loops<T>(job).run();
-  else if (method == "direct") Direct<T>(job, direct_schedule(job, numbers), kernels).run();
-  else Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run();
+  Finiteness gradient;
+  if (method == "loops") Loops<T>(job).run(gradient);
+  else if (method == "direct") Direct<T>(job, direct_schedule(job, numbers), kernels).run(gradient);
+  else
+    Winograd<T>(job, winograd_schedule(job, numbers, reals, kernels.lanes), kernels).run(gradient);
   // These take a NaN to other taps than a product of matrices does.
-  if (job.pass == Pass::filter_gradient && !is_finite<T>(job))
+  if (!gradient.holds())
     Gemm<T>(job, {false, false, false, 128, 128, 128, 1, 1, {}}, kernels).run();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filters.hpp"
+#include "finiteness.hpp"
 #include "guard.hpp"
 #include "kept.hpp"
 #include "lookahead.hpp"
@@ -62,7 +63,9 @@ class Winograd {
     tile_rows_ = multiples(product(box_), across_.width);
   }
 
-  void run() { job_.pass == Pass::filter_gradient ? filter_gradient() : correlate(); }
+  void run(Finiteness& gradient) {
+    job_.pass == Pass::filter_gradient ? filter_gradient(gradient) : correlate();
+  }
 
  private:
   struct alignas(128) Workspace {
@@ -299,14 +302,16 @@ class Winograd {
   }
 
   // With one part, the threads share each round. With more, each takes whole parts.
-  void filter_gradient() {
+  void filter_gradient(Finiteness& gradient) {
     const Index rounds = ceil_div(product(boxes_), schedule_.boxes_per_round),
                 parts = std::min(schedule_.parts, rounds);
     const PartialSums<T> partial(job_, parts);
     const auto sum_part = [&](Index item, Team& team, Workspace* members) {
-      const Index part = item % parts, begin = rounds * part / parts;
-      for (Index round = begin; round < rounds * (part + 1) / parts; ++round)
-        add_round(item / parts, round, partial[part], round > begin, team, members);
+      const Index part = item % parts, begin = rounds * part / parts,
+                  stop = rounds * (part + 1) / parts;
+      for (Index round = begin; round < stop; ++round)
+        add_round(item / parts, round, partial[part], round > begin,
+                  round + 1 == stop ? &gradient : nullptr, team, members);
     };
     for (Index group = 0; parts == 1 && group < job_.groups; ++group)
       sum_part(group, team_, workspace_.data());
@@ -317,7 +322,7 @@ class Winograd {
     partial.add_up(team_);
   }
 
-  void add_round(Index group, Index round, T* W, bool accumulate, Team& team,
+  void add_round(Index group, Index round, T* W, bool accumulate, Finiteness* checked, Team& team,
                  Workspace* members) const {
     Team::check_interruption();
     std::vector<TileBox> boxes;
@@ -358,6 +363,12 @@ class Winograd {
               }
             });
       filters_.write(block, W, accumulate, workspace);
+      const Index row = block.first * down_.strip, column = strip * across_.strip;
+      if (checked)
+        checked->check(W + job_.filter_bytes(group, row, column) / sizeof(T),
+                       std::min(across_.strip, job_.fine.channels - column) * job_.taps,
+                       std::min(block.count * down_.strip, job_.coarse.channels - row),
+                       job_.fine.channels * job_.taps);
     });
   }
 
