@@ -98,7 +98,7 @@ def fit(timings: list[Timing], gigahertz: float) -> dict[str, dict[str, float]]:
     fitted = {}
     for method, costs in COSTS.items():
         if not (own := [each for each in timings if each.method == method]):
-            continue  # The panels serve only a constant W.
+            continue
         counts = np.array([[*(each.terms.get(term, 0) for term in costs), 1] for each in own])
         cycles = np.array([each.seconds for each in own]) * gigahertz * 1e9
         scale = cycles

@@ -85,6 +85,11 @@ GemmSchedule gemm_schedule(const Job& job, Numbers numbers) {
           sizes[2],     sizes[3],     sizes[4],     box};
 }
 
+PanelsSchedule panels_schedule(Numbers numbers) {
+  const Indices &ranges = numbers.take(1), &flags = numbers.take(2, 0);
+  return {ranges[0], flags[0] > 0, flags[1] > 0};
+}
+
 WinogradSchedule winograd_schedule(const Job& job, Numbers numbers,
                                    const std::vector<double>& reals, Index lanes) {
   const Indices &tile = numbers.take(job.axes.size()), &box = numbers.take(job.axes.size()),
@@ -112,7 +117,7 @@ void run(const Job& job, const std::string& method, Numbers numbers,
   require(job.pass != Pass::filter_gradient || job.W_item == sizeof(T),
           "a filter gradient must have the type of the sums");
   if (method == "gemm") return Gemm<T>(job, gemm_schedule(job, numbers), kernels).run();
-  if (method == "panels") return Panels<T>(job, numbers.take(1)[0], kernels).run();
+  if (method == "panels") return Panels<T>(job, panels_schedule(numbers), kernels).run();
   if (method == "depthwise") {
     require(job.coarse.channels == 1 && job.fine.channels == 1, "a group has several channels");
     return Depthwise<T>(job, numbers.take(1)[0], kernels).run();

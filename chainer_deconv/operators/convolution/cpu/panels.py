@@ -5,58 +5,97 @@ import math
 from collections.abc import Iterator
 
 from chainer_deconv.core.integers import ceil_div
-from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Sizes, Vectors
+from chainer_deconv.operators.convolution.cpu.schedule import (
+    Schedule,
+    Sizes,
+    Vectors,
+    priced,
+    waves,
+)
 from chainer_deconv.operators.convolution.geometry import Axis, Geometry, Pass, Role
 
-MOST_SOURCE_BYTES = 8 << 20  # All threads share a copy.
-MOST_TAPS = 1024
-LEAST = 16  # pixels for each tap and thread
+SHARED_BYTES = 8 << 20  # for a copy of x that all threads share
+OWN_BYTES = 1 << 20  # for one thread's part of it
+MOST_PAIRS = 1 << 19  # in the lists of all ranges, if they are shared
+MOST_TAPS, MOST_OWN_TAPS = 1024, 64
 TOGETHER = 192  # pixels for each tap, whose rows of x should stay in a second-level cache
+BARRIER_CYCLES = 8000
 
 
 def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
-    if not vectors.is_constant:
+    upward, groups, taps = which is Pass.DECONVOLUTION, geometry.groups, geometry.taps
+    if which is Pass.FILTER_GRADIENT or taps > MOST_TAPS:
         return
-    roles = (Role.COARSE, Role.FINE)[:: 1 if which is Pass.DECONVOLUTION else -1]
+    roles = (Role.COARSE, Role.FINE)[:: 1 if upward else -1]
     (_, depth, *source), (_, width, *target) = map(geometry.shape, roles)
     sources, targets = geometry.batch * math.prod(source), geometry.batch * math.prod(target)
-    shared_bytes = sources * (depth + 32 * geometry.groups) * vectors.item_bytes
-    if (
-        shared_bytes > MOST_SOURCE_BYTES
-        or targets * geometry.taps > 1 << 19
-        or geometry.taps > MOST_TAPS
-    ):
-        return
-    depth, width = depth // geometry.groups, width // geometry.groups
+    depth, width = depth // groups, width // groups
     panels, columns = ceil_div(width, vectors.panel), ceil_div(width, vectors.lanes)
     counts = [*map(_pairs, geometry.axes)]
     pairs = geometry.batch * math.prod(map(sum, counts))
-    live_taps = math.prod(sum(map(bool, each)) for each in counts)
-    most = TOGETHER * min(max(targets // sources, 1), 4)
-    ranges, product = ceil_div(targets, most), pairs * depth * columns
-    terms: dict[str, float] = {
-        "product": product,
-        "narrow": product * (columns == 1) + 2 * live_taps * ranges * depth * columns,
-        "update": pairs * columns * ceil_div(depth * vectors.panel, 3072),
-        "waiting": max(live_taps * depth * columns * vectors.lanes - product * 0.7, 0),
-        "move": sources * depth + targets * columns * vectors.lanes,
-    }
-    terms = {name: count * geometry.groups for name, count in terms.items()}
-    terms["listed"] = targets * geometry.taps
+    live = math.prod(sum(map(bool, each)) for each in counts) * depth * columns  # vectors of W
+    # A deconvolution's W is turned one filter at a time.
+    turned = ceil_div(taps, vectors.lanes) * vectors.lanes if upward and taps > 1 else taps
+    halo = 0
+    for axis, size in zip(geometry.axes, source, strict=True):
+        halo = halo * size + min((axis.span - 1) // (axis.stride if upward else 1), size)
+    row_bytes = (depth + 32) * vectors.item_bytes
+    product, most = pairs * depth * columns, TOGETHER * min(max(targets // sources, 1), 4)
+
+    def terms(ranges: int, owns_x: bool, owns_W: bool) -> dict[str, float]:
+        packings = 0 if vectors.is_constant else ranges if owns_W else 1
+        found = {
+            "product": product,
+            "narrow": product * (columns == 1) + 2 * live * ranges,
+            "update": pairs * columns * ceil_div(depth * vectors.panel, 3072),
+            "waiting": max(live * vectors.lanes - product * 0.7, 0),
+            "move": (sources + owns_x * (ranges - 1) * halo) * depth,
+            "far_move": sources * depth * (not owns_x and sources * row_bytes > OWN_BYTES),
+            "result": targets * columns * vectors.lanes,
+            "weight": packings * turned * depth * columns * vectors.lanes,
+            "far_weight": packings * (not owns_W) * taps * depth * columns * vectors.lanes,
+            "listed": targets * taps / (1 if owns_x else groups),
+            "block": ranges * panels,
+        }
+        return {name: count * groups for name, count in found.items()}
+
+    def cuts(threads: int) -> Iterator[tuple[int, bool, bool]]:
+        if groups * sources * row_bytes <= SHARED_BYTES and targets * taps <= MOST_PAIRS:
+            least, shares = ceil_div(targets, most), ceil_div(threads, groups * panels)
+            for unit in {shares, 2 * shares, threads}:
+                yield min(ceil_div(least, unit) * unit, targets), False, False
+            if not vectors.is_constant and taps <= MOST_OWN_TAPS:
+                for unit in shares, 2 * shares:
+                    yield min(ceil_div(least, 2 * unit) * unit, targets), False, True
+        if (room := OWN_BYTES // row_bytes - halo) > halo // 2:
+            least = max(ceil_div(targets, most), ceil_div(sources, room))
+            for unit in threads, 2 * threads, 4 * threads:
+                if (ranges := ceil_div(least, unit) * unit) <= targets or unit == threads:
+                    yield min(ranges, targets), True, False
+
+    def cycles(threads: int, cut: tuple[int, bool, bool]) -> float:
+        ranges, owns_x, _ = cut
+        items = groups * ranges * (1 if owns_x else panels)
+        # Each range reads all of W, which few pixels would not hide.
+        work = priced("panels", terms(*cut)) + groups * max(live * ranges * 16 - product, 0)
+        return work * waves(items, threads) / items + BARRIER_CYCLES * (threads > 1 and not owns_x)
+
+    def best(threads: int) -> tuple[int, bool, bool]:
+        return min(cuts(threads), key=functools.partial(cycles, threads))
 
     def sizes(threads: int) -> Sizes:
-        # Each range reads all of W, which few pixels would not hide.
-        shares = (
-            threads
-            if pairs >= LEAST * threads * live_taps
-            else max(min(threads // panels, targets // 6), 1)
-        )
-        count = ceil_div(ceil_div(targets, most), shares) * shares
-        return ((ceil_div(targets, count),),)
+        ranges, *flags = best(threads)
+        return (ranges,), (*flags,)
 
-    kept = geometry.groups * columns * vectors.lanes * geometry.taps * depth
-    items = geometry.groups * panels * ceil_div(targets, 24)
-    yield Schedule("panels", "panels", sizes, terms, 1 << 18, items, shared_bytes, kept=kept)
+    if not any(cuts(2)):
+        return
+    whole = groups * columns * vectors.lanes * taps * depth
+    items = groups * panels * ceil_div(targets, 24)
+    shared_bytes = min(groups * sources * row_bytes, SHARED_BYTES)
+    kept = whole * vectors.is_constant
+    yield Schedule(
+        "panels", "panels", sizes, terms(*best(2)), 2 * OWN_BYTES, items, shared_bytes, kept=kept
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from chainer_deconv.operators.convolution.cpu.costs import COSTS
 
 Sizes = tuple[tuple[int, ...], ...]  # as methods.cpp reads them
 
+LATE = 0.25
 ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
 OWN_CACHE_BYTES = 2 << 20  # A thread with more workspace competes for the cache that all share.
 PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
@@ -53,8 +54,7 @@ class Schedule(NamedTuple):
     @property
     def cycles(self) -> float:
         """An estimate for one core."""
-        costs = COSTS[self.method]
-        return self.known_cycles or sum(costs[term] * count for term, count in self.terms.items())
+        return self.known_cycles or priced(self.method, self.terms)
 
     @property
     def rank(self) -> float:
@@ -66,6 +66,16 @@ class Schedule(NamedTuple):
         few, many = few + serial, many + 15 * serial
         useful = max(self.cycles / CYCLES_PER_THREAD, 1)
         return float(self.cycles * min(few, useful) ** 0.6 * min(many, useful) ** 0.4)
+
+
+def priced(method: str, terms: dict[str, float]) -> float:
+    costs = COSTS[method]
+    return sum(costs[term] * count for term, count in terms.items())
+
+
+def waves(items: int, threads: int) -> float:
+    """The time for equal items, in that of one. Cores differ in speed, so some finish late."""
+    return ceil_div(items, threads) + LATE * (threads > 1)
 
 
 def fit_box(
