@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import itertools
 import multiprocessing
 import os
 import time
@@ -24,6 +25,7 @@ from windows import DATA
 
 import chainer_deconv
 from chainer_deconv import ops
+from chainer_deconv.core.settings import simd_level
 from chainer_deconv.devices import CPU
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.cpu.cores import allowed_cores
@@ -51,6 +53,7 @@ CLASSES = {
     "large kernel": Layer((5, 10, 15), 10, (2, 4, 6), 5, c_out=1),
     "long 1-D": Layer((1500,), 16, 8, 4, c_in=40, c_out=20),
     "tiny map": Layer((2, 2), 4, 2, 1, batch=3, c_in=300, c_out=170),
+    "wide dilation": Layer((17, 17), 3, 1, 12, dilate=12, c_in=96, c_out=128),
     "groups": Layer((12, 12), 3, 1, 1, c_in=96, c_out=64, groups=2),
 }
 
@@ -80,6 +83,26 @@ def test_random_layers_in_small_boxes(backend, monkeypatch, level, seed):
     monkeypatch.setattr(native, "threads_for", lambda cycles: 1 + seed % 4)
     dtype = ["float32", "float64", "float16"][seed % 3]
     assert all(check_candidates(backend, random_layer(seed), dtype, on_level(level), seed))
+
+
+@pytest.mark.parametrize("seed", range(160, 190))
+def test_every_cut_of_the_panels_gives_the_same_sums(backend, level, seed):
+    layer = random_layer(seed) if seed % 3 else Layer((5, 6), 4, 2, 1, c_in=seed, c_out=seed - 90)
+    x, W, b, y = layer.arrays(dtype := "fde"[seed // 3 % 3])
+    for which, inputs, function in (
+        (Pass.DECONVOLUTION, [x, W, b], reference.deconvolution),
+        (Pass.CONVOLUTION, [y, W], reference.convolution),
+    ):
+        task, chosen = problem(layer, dtype, which)._replace(device=CPU), native.level(simd_level())
+        option = next(each for each in cpu.options(task, chosen) if each.schedule.name == "panels")
+        results = set()
+        for ranges, *flags in itertools.product([1, 2, 7], [False, True], [False, True]):
+            schedule = option.schedule._replace(sizes=lambda _, cut=((ranges,), (*flags,)): cut)
+            out = np.full(task.outputs[0][0], np.nan, dtype)
+            option._replace(schedule=schedule).build(chosen)(inputs, [out], [1.0])
+            results.add(out.tobytes())
+        reference.assert_close(out, function(layer, *inputs))
+        assert len(results) == 1
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -117,6 +140,7 @@ def test_classes_of_shape(backend, name):
         ("wide 3x3", "winograd"),
         ("depthwise", "direct"),
         ("tiny map", "gemm"),
+        ("wide dilation", "panels"),
         ("small depthwise", "depthwise"),
     ],
 )
@@ -180,6 +204,17 @@ def test_allowed_threads(backend, monkeypatch):
         assert native.allowed_threads() == 1
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def test_a_large_layer_gives_many_threads_their_own_boxes(backend, monkeypatch):
+    layer, launched = Layer((32, 32, 32), 3, 1, 1, batch=1, c_in=64, c_out=64), []
+    task = problem(layer, "f", Pass.CONVOLUTION)._replace(device=CPU)
+    monkeypatch.setattr(native, "threads_for", lambda cycles: 16)
+    monkeypatch.setattr(native, "launch", lambda *arguments: launched.append(arguments))
+    routine = cpu.options(task, native.level(None))[0].build(native.level(None))
+    routine([np.empty(*each) for each in task.inputs], [np.empty(*task.outputs[0])], [1.0])
+    [(_, _, threads, _, _, _, method, (_, _, (*_, boxes_at_a_time, _), _), *_)] = launched
+    assert (method, threads, boxes_at_a_time) == ("winograd", 16, 16)
 
 
 def test_several_python_threads(backend):

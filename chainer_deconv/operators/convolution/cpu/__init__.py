@@ -24,13 +24,12 @@ from chainer_deconv.operators.convolution.cpu import (
 )
 from chainer_deconv.operators.convolution.cpu.normalized import Normalized, normalized
 from chainer_deconv.operators.convolution.cpu.rewrites import Rewrite, copy_filters, rewrites
-from chainer_deconv.operators.convolution.cpu.schedule import Schedule, Vectors
+from chainer_deconv.operators.convolution.cpu.schedule import WORKSPACE_BYTES, Schedule, Vectors
 from chainer_deconv.operators.convolution.geometry import ROLES, Role
 from chainer_deconv.operators.convolution.problem import Problem
 from chainer_deconv.operators.copying import assign, fill
 from chainer_deconv.operators.pointwise import formulas
 
-WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 GUARD_BYTES = 256 * 8  # that guard.hpp keeps for each size
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
@@ -120,7 +119,9 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
         terms["waiting"] = (
             sizes[Role.W] * problem.is_constant
         )  # A model's weights come from memory.
-        task = rewrite.problem.which, layer.geometry, Vectors.of(level, item, problem.is_constant)
+        vectors = Vectors.of(level, item, problem.is_constant)
+        vectors = vectors._replace(room=vectors.room - rewrite.copied * item)
+        task = rewrite.problem.which, layer.geometry, vectors
         is_mixed = any(each.itemsize != item for each in problem.dtypes)
         methods = tuple(each for each in methods if each is not loops or not is_mixed)
         for each in (each for method in methods for each in method.schedules(*task)):
@@ -142,7 +143,8 @@ def _routine(
 ) -> Routine:
     which, dtype, geometry = problem.which, problem.sum_dtype, layer.geometry
     fixed = int(which), dtype.itemsize, tuple([axis[3:] for axis in geometry.axes]), schedule.method
-    most_threads = max((WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes, 1)
+    most_threads = (WORKSPACE_BYTES - schedule.shared_bytes) // schedule.thread_bytes
+    most_threads = max(most_threads, schedule.shrunk_threads, 1)
     shapes, place = [*map(geometry.shape, ROLES)], which.result
     taps = (..., *layer.taps) if layer.taps else None
     formula = None if problem.formula == "copy" else formulas().index(problem.formula)

@@ -5,9 +5,11 @@ thread, and prints this table: a fit of the relative errors by non-negative leas
 numbers are a mean of such fits, at one scale: on Xeons and a Zen 4 with AVX-512, and on a Zen 3
 with AVX2. With them, the first choice takes 4 to 5% longer than the best. A term that costs nothing
 is covered there by others. The depthwise method is fitted on the Zen 4 alone, to 180 layers of its
-own kind. Its ``listed_pixel`` is an estimate, and so are ``waiting`` for memory and the costs of
-the plain loops and the panels. ``copy_call`` is the Python around a copy, at a quarter of its
-cost, since a plan is free of it.
+own kind, and the panels on a Zen 5. ``listed_pixel`` is an estimate, and so are ``waiting`` for
+memory and the costs of the plain loops. ``copy_call`` is the Python around a copy, at a quarter of
+its cost, since a plan is free of it. The ``far`` costs, Winograd's ``point`` costs and each
+method's crowding are set so that the benchmark models' layers get their quickest method, on 2 and
+on 16 cores.
 """
 
 COSTS: dict[str, dict[str, float]] = {
@@ -15,15 +17,16 @@ COSTS: dict[str, dict[str, float]] = {
     "panels": {
         "product": 0.92,
         "narrow": 0.6,
-        "update": 4.0,
+        "tile": 55.0,
         "waiting": 1.4,
-        "move": 1.5,
-        "far_move": 1.0,
-        "result": 2.0,
-        "weight": 1.0,
-        "far_weight": 1.0,
-        "listed": 15.0,
-        "block": 1000.0,
+        "move": 1.2,
+        "far_move": 0.7,
+        "result": 1.6,
+        "idle_lane": 1.1,
+        "weight": 0.8,
+        "far_weight": 1.2,
+        "listed": 10.0,
+        "block": 1800.0,
         "cropped": 6.0,
         "copy_call": 6e4,
         "array": 0.0,
@@ -64,8 +67,8 @@ COSTS: dict[str, dict[str, float]] = {
         "transform": 5.57,
         "weight": 1.47,
         "weight_transform": 1.42,
-        "weight_point": 14.6,
-        "kept_point": 3.26,
+        "weight_point": 8.0,
+        "kept_point": 5.0,
         "waiting": 1.4,
         "strip": 6570.0,
         "guard": 0.233,

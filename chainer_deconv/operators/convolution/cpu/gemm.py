@@ -22,6 +22,7 @@ DEPTH = 128  # of the sum
 LONG_DEPTH = 1024  # of dot products, which end in a sum over the lanes
 BOX_ELEMENTS = 1 << 17  # that an item of a deconvolution completes
 FEW_PIXELS = 32  # for which W is not packed
+CROWDING = 1.2  # Many threads get smaller blocks, and so pack more.
 PACKING = 12  # multiplications that take as long as packing one element
 
 
@@ -243,7 +244,8 @@ class _Gemm:
         terms = {name: count * self.geometry.groups for name, count in terms.items()}
         name = f"gemm along the {'taps' if self.along_taps else 'pixels'}"
         thread_bytes = (768 << 10) + box * self.item_bytes
-        return Schedule(name, "gemm", sizes, terms, thread_bytes, items * self.geometry.groups)
+        items *= self.geometry.groups
+        return Schedule(name, "gemm", sizes, terms, thread_bytes, items, crowding=CROWDING)
 
 
 def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:

@@ -90,8 +90,9 @@ class Panels {
       // Ranges differ a little, and a buffer that grows leaves its old memory unused.
       T* const x = own.x.reserve(times(round_up(needed.size(), 128), pitch_));
       gather(item / ranges_, {0, source_.channels}, needed, x);
+      // Threads that start with different panels bring W from memory together.
       for (Index number = 0; number < panels_; ++number)
-        complete(panel_at(item / ranges_, number), range, x, own);
+        complete(panel_at(item / ranges_, (number + member) % panels_), range, x, own);
     });
   }
 
@@ -113,7 +114,8 @@ class Panels {
     const bool by_panel = ranges_ < team_.size();
     team_.run(job_.groups * panels_ * ranges_, [&](Index item, int member) {
       const Index group = item / panels_ / ranges_, own = item % (panels_ * ranges_);
-      complete(panel_at(group, by_panel ? own / ranges_ : own % panels_),
+      const Index first = own / panels_ * team_.size() / ranges_;  // as in run_by_ranges
+      complete(panel_at(group, by_panel ? own / ranges_ : (own + first) % panels_),
                ranges[by_panel ? own % ranges_ : own / panels_], x + group * pixels * pitch_,
                workspace_[member]);
     });

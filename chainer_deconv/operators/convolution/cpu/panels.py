@@ -20,6 +20,7 @@ MOST_PAIRS = 1 << 19  # in the lists of all ranges, if they are shared
 MOST_TAPS, MOST_OWN_TAPS = 1024, 64
 TOGETHER = 192  # pixels for each tap, whose rows of x should stay in a second-level cache
 BARRIER_CYCLES = 8000
+CROWDING = 0.85  # Many cores slow it less than they do the direct method.
 
 
 def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
@@ -33,12 +34,21 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     panels, columns = ceil_div(width, vectors.panel), ceil_div(width, vectors.lanes)
     counts = [*map(_pairs, geometry.axes)]
     pairs = geometry.batch * math.prod(map(sum, counts))
-    live = math.prod(sum(map(bool, each)) for each in counts) * depth * columns  # vectors of W
+    live_taps = math.prod(sum(map(bool, each)) for each in counts)
+    live, blocks = live_taps * depth * columns, ceil_div(depth * vectors.panel, 3072)
     # A deconvolution's W is turned one filter at a time.
-    turned = ceil_div(taps, vectors.lanes) * vectors.lanes if upward and taps > 1 else taps
+    run = depth * taps if taps == 1 or not upward else taps
+    turned = ceil_div(run, vectors.lanes) * vectors.lanes * taps / run
     halo = 0
     for axis, size in zip(geometry.axes, source, strict=True):
         halo = halo * size + min((axis.span - 1) // (axis.stride if upward else 1), size)
+    idle_lanes = sum(  # in the squares that turn x and the result
+        geometry.batch * math.prod([n + -n % vectors.lanes for n in square]) - whole
+        for square, whole in (
+            ((math.prod(source), depth), sources * depth),
+            ((math.prod(target), width), targets * columns * vectors.lanes),
+        )
+    )
     row_bytes = (depth + 32) * vectors.item_bytes
     product, most = pairs * depth * columns, TOGETHER * min(max(targets // sources, 1), 4)
 
@@ -47,11 +57,13 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
         found = {
             "product": product,
             "narrow": product * (columns == 1) + 2 * live * ranges,
-            "update": pairs * columns * ceil_div(depth * vectors.panel, 3072),
-            "waiting": max(live * vectors.lanes - product * 0.7, 0),
+            "tile": (pairs / 6 + live_taps * ranges) * panels * blocks,
+            "waiting": max(live * vectors.lanes - product * 0.7, 0)
+            / (1 if vectors.is_constant else 4),
             "move": (sources + owns_x * (ranges - 1) * halo) * depth,
             "far_move": sources * depth * (not owns_x and sources * row_bytes > OWN_BYTES),
             "result": targets * columns * vectors.lanes,
+            "idle_lane": idle_lanes,
             "weight": packings * turned * depth * columns * vectors.lanes,
             "far_weight": packings * (not owns_W) * taps * depth * columns * vectors.lanes,
             "listed": targets * taps / (1 if owns_x else groups),
@@ -62,7 +74,7 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     def cuts(threads: int) -> Iterator[tuple[int, bool, bool]]:
         if groups * sources * row_bytes <= SHARED_BYTES and targets * taps <= MOST_PAIRS:
             least, shares = ceil_div(targets, most), ceil_div(threads, groups * panels)
-            for unit in {shares, 2 * shares, threads}:
+            for unit in shares, 2 * shares, 4 * shares, threads:
                 yield min(ceil_div(least, unit) * unit, targets), False, False
             if not vectors.is_constant and taps <= MOST_OWN_TAPS:
                 for unit in shares, 2 * shares:
@@ -93,8 +105,19 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     items = groups * panels * ceil_div(targets, 24)
     shared_bytes = min(groups * sources * row_bytes, SHARED_BYTES)
     kept = whole * vectors.is_constant
+    thread_bytes = min(sources * row_bytes, OWN_BYTES) + min(taps + 32, 96) * (12 << 10)
+    few, many = terms(*best(2)), terms(*best(16))
+    crowding = CROWDING * priced("panels", many) / priced("panels", few)
     yield Schedule(
-        "panels", "panels", sizes, terms(*best(2)), 2 * OWN_BYTES, items, shared_bytes, kept=kept
+        "panels",
+        "panels",
+        sizes,
+        few,
+        thread_bytes,
+        items,
+        shared_bytes,
+        crowding=crowding,
+        kept=kept,
     )
 
 

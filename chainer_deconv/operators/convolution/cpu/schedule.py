@@ -11,7 +11,7 @@ from chainer_deconv.operators.convolution.cpu.costs import COSTS
 
 Sizes = tuple[tuple[int, ...], ...]  # as methods.cpp reads them
 
-LATE = 0.25
+WORKSPACE_BYTES = 60 << 20  # Fewer threads run if they would need more.
 ITEMS = 64  # Enough pieces of work for many threads. Results must not depend on their number.
 OWN_CACHE_BYTES = 2 << 20  # A thread with more workspace competes for the cache that all share.
 PARTIAL_SUM_BYTES = 12 << 20  # for the copies of a filter gradient that threads add to
@@ -24,6 +24,7 @@ class Vectors(NamedTuple):
     lanes: int
     panel: int  # columns of a register tile
     is_constant: bool = False  # whether what is derived from W lasts from call to call
+    room: int = WORKSPACE_BYTES  # that a rewrite's copies leave
 
     @staticmethod
     def of(level: Level, item_bytes: int, is_constant: bool = False) -> "Vectors":
@@ -46,6 +47,7 @@ class Schedule(NamedTuple):
     known_cycles: float = 0
     crowding: float = 1  # on many cores, by which it waits for the cache that they share
     kept: int = 0  # numbers that it derives from a constant W
+    shrunk_threads: int = 0  # that the room holds, since `sizes` gives them smaller pieces
 
     def settled(self) -> "Schedule":
         """One that is quick to use again and again."""
@@ -75,7 +77,7 @@ def priced(method: str, terms: dict[str, float]) -> float:
 
 def waves(items: int, threads: int) -> float:
     """The time for equal items, in that of one. Cores differ in speed, so some finish late."""
-    return ceil_div(items, threads) + LATE * (threads > 1)
+    return ceil_div(items, threads) + 0.5 * (1 - 1 / threads)
 
 
 def fit_box(

@@ -268,8 +268,10 @@ class Winograd {
       workspace.down.reserve(size), workspace.peaks.reserve(times(down_.strips, peaks_pitch_));
     };
     // Whole boxes keep their spectra in one core's cache. Those left over are shared out by strips.
-    const Index whole =
-        schedule_.boxes_per_round >= team_.size() ? units - units % team_.size() : 0;
+    // Among many cores, some are always quicker, and take a few more at no cost.
+    const Index cores = team_.size(), left = units % cores;
+    const bool shares = 8 * left <= 5 * cores && (cores < 8 || units < 3 * cores);
+    const Index whole = schedule_.boxes_per_round >= cores ? units - shares * left : 0;
     team_.run(whole, [&](Index unit, int member) {
       Workspace& workspace = workspace_[member];
       const TileBox box = box_at(unit % boxes);
@@ -277,12 +279,13 @@ class Winograd {
       T *const spectra = workspace.down.data(), *const peaks = workspace.peaks.data();
       for (Index strip = 0; strip < down_.strips; ++strip)
         analyse_down(box, unit / boxes, strip, spectra, peaks, workspace);
+      // Threads that start with different parts of W bring it from memory together.
       for (Index strip = 0; strip < across_.strips; ++strip)
-        complete_strip({box, unit / boxes, spectra}, strip, workspace);
+        complete_strip({box, unit / boxes, spectra}, (strip + member) % across_.strips, workspace);
       check(box, unit / boxes, peaks);
     });
     for (Index first = whole, count; first < units; first += count) {
-      count = std::min(schedule_.boxes_per_round, units - first);
+      count = ceil_div(units - first, ceil_div(units - first, schedule_.boxes_per_round));
       std::vector<Spectra> round;
       for (Index unit = first; unit < first + count; ++unit) {
         reserve(workspace_[unit - first]);

@@ -122,8 +122,8 @@ def _schedule(
     lane_bytes = box_bytes // kept
     held_bytes = lane_bytes * (down + across * is_gradient)  # for each box of a round
     per_round, parts = ROUND_BYTES // held_bytes, 1
-    thread_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
-    thread_bytes += lane_bytes * (
+    panel_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
+    thread_bytes = panel_bytes + lane_bytes * (
         2 * max(down_width, across_width) + across_width * (not is_gradient)
     )
     shared_bytes = min(per_round, boxes * geometry.groups) * held_bytes
@@ -157,54 +157,67 @@ def _schedule(
     }
     terms = {name: count * geometry.groups for name, count in terms.items()}
 
-    def for_threads(threads: int) -> tuple[list[int], bool]:
-        """A smaller box, and whether W is then kept. Cuts that overlap would change the sums."""
-        units, most = boxes * geometry.groups, math.prod(box)
-        if is_gradient or units % threads == 0 or units > 4 * threads:
-            return box, keeps_W
-        found = [box] + [
-            fit_box(counts, [0] * len(lines), cut_costs, max(most * share // 16, 1))
-            for share in range(1, 16)
-        ]
+    def smaller(share: int) -> list[int]:
+        """In sixteenths of the box. Cuts that overlap would change the sums."""
         if any(line.overlap for line in lines):
-            found = [[even(counts[0], size), *box[1:]] for size in range(1, box[0] + 1)]
-        # A thread with boxes of its own reads all of W's spectra. Else it exchanges the boxes'.
-        least = max(down * across / (down + across) / EXCHANGE_COST[lasts], LEAST_TILES)
+            return [even(counts[0], max(box[0] * share // 16, 1)), *box[1:]]
+        most = max(math.prod(box) * share // 16, 1)
+        return fit_box(counts, [0] * len(lines), cut_costs, most) if share < 16 else box
 
-        def count_of(own: list[int]) -> int:
-            return (
-                units
-                * math.prod(map(ceil_div, counts, own))
-                // math.prod(map(ceil_div, counts, box))
-            )
+    def count_of(own: list[int]) -> int:
+        cuts = [math.prod(map(ceil_div, counts, each)) for each in (own, box)]
+        return boxes * geometry.groups * cuts[0] // cuts[1]
 
-        if total_tiles * geometry.groups >= least * threads and W_bytes <= KEPT_BYTES:
+    # A thread with boxes of its own reads all of W's spectra. Else it exchanges the boxes'.
+    least = max(down * across / (down + across) / EXCHANGE_COST[lasts], LEAST_TILES)
+
+    def owners(own: list[int]) -> int:
+        """The most threads that can each keep such a box."""
+        if is_gradient or W_bytes > KEPT_BYTES:
+            return 0
+        room = vectors.room - W_bytes * (not lasts)
+        return room // (panel_bytes + math.prod(own) * tile_bytes)
+
+    def for_threads(threads: int) -> tuple[list[int], bool]:
+        """A box, and whether each thread completes its own."""
+        units = count_of(box)
+        if is_gradient or threads == 1:
+            return box, False
+        is_cramped = shared_bytes + threads * thread_bytes > vectors.room
+        fits = (per_round >= threads and not is_cramped) or owners(box) >= threads
+        if fits and (units % threads == 0 or units > 4 * threads):
+            return box, owners(box) >= threads
+        found = [*map(smaller, range(16, 0, -1))]
+        fitting = [own for own in found if owners(own) >= threads]
+        if fitting and total_tiles * geometry.groups >= least * threads:
             best = min(
-                found,
+                fitting,
                 key=lambda own: ceil_div(count_of(own), threads) * (math.prod(own) + least / 2),
             )
-            if count_of(best) > threads * 3 // 4:
-                return best, keeps_W or count_of(best) >= 4
+            is_large = math.prod(best) >= min(least, math.prod(box)) / 2
+            if is_cramped or (is_large and count_of(best) > threads * 3 // 4):
+                return best, True
         enough = [own for own in found if count_of(own) * across_strips <= threads // 2]
-        pieces = (
-            threads * lanes // min(down, across)
-        )  # boxes that give each thread one to transform
-        return min(
-            enough or [box], key=lambda own: abs(count_of(own) - max(pieces, units))
-        ), keeps_W
+        pieces = threads * lanes // min(down, across)  # that give each thread one to transform
+        return min(enough or [box], key=lambda own: abs(count_of(own) - max(pieces, units))), False
 
     def sizes(threads: int) -> Sizes:
-        strips, (own, keeps) = [coarse_strip, fine_strip], for_threads(threads)
+        strips, (own, owns) = [coarse_strip, fine_strip], for_threads(threads)
         if not is_gradient or parts > 1:
             # Without phases, narrow strips make the same rows, and more items to transform.
             side, block = int(which is Pass.CONVOLUTION), per_block
-            units = boxes * geometry.groups * math.prod(box) // math.prod(own)
             while (
                 not (is_gradient or (side and phases > 1) or strips[side] % (2 * lanes))
-                and units * down_strips * block // per_block < threads
+                and count_of(own) * down_strips * block // per_block < threads
             ):
                 strips[side], block = strips[side] // 2, block * 2
-            return tiles, tuple(own), (*strips, block, per_round, parts), (keeps,)
+            keeps = keeps_W or (owns and count_of(own) >= 4)
+            return (
+                tiles,
+                tuple(own),
+                (*strips, block, threads if owns else per_round, parts),
+                (keeps,),
+            )
         # Narrow strips make more items of a filter gradient, and do not change its sums.
         channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
         for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
@@ -214,6 +227,11 @@ def _schedule(
             ):
                 strips[side], block = min(strips[side], least), 1
         return tiles, tuple(box), (*strips, block, per_round, parts), (False,)
+
+    shrunk_threads = 0
+    if not is_gradient and shared_bytes + 16 * thread_bytes > vectors.room:
+        small = smaller(min(ceil_div(16 * ceil_div(LEAST_TILES * 3, 2), math.prod(box)), 16))
+        shrunk_threads = min(owners(small), int(total_tiles * geometry.groups / least))
 
     items = geometry.groups * boxes * across_strips * 3  # Threads also share a strip's points.
     if is_gradient:
@@ -233,6 +251,7 @@ def _schedule(
         reals,
         crowding=crowding,
         kept=kept,
+        shrunk_threads=shrunk_threads,
     )
 
 
