@@ -35,6 +35,7 @@ GUARD_BYTES = 256 * 8  # that guard.hpp keeps for each size
 COPY_PASSES = 3  # A padded copy is zeroed, read and written.
 
 _METHODS = direct, winograd, gemm, depthwise, loops, panels
+_REWRITTEN = winograd, depthwise
 
 
 def candidates(problem: Problem, settings: Settings) -> list[Candidate]:
@@ -109,7 +110,7 @@ def options(problem: Problem, level: native.Level, may_merge: bool = True) -> li
         whole = normalized(problem.geometry, may_merge, may_crop=False)
         forms.append((plain._replace(suffix=", with idle taps"), whole, _METHODS))
     for rewrite in rewrites(problem):
-        forms.append((rewrite, normalized(rewrite.problem.geometry, may_merge), _METHODS[1:2]))
+        forms.append((rewrite, normalized(rewrite.problem.geometry, may_merge), _REWRITTEN))
     found, item = [], problem.sum_dtype.itemsize
     for rewrite, layer, methods in forms:
         sizes = [math.prod(layer.geometry.shape(role)) for role in Role]

@@ -41,7 +41,7 @@ class Depthwise {
       Workspace& own = workspaces[member];
       const Windows<T> windows{job_.pass,
                                own.coarse.reserve(times(origins_.size(), lanes)),
-                               own.fine.zeros(padded_),
+                               own.fine.data() ? own.fine.data() : own.fine.zeros(padded_),
                                own.W.zeros(times(job_.taps, lanes)),
                                origins_.data(),
                                Index(origins_.size()),
@@ -57,11 +57,11 @@ class Depthwise {
                              windows.W,
                              packed_places_.data()};
       if (!is_gradient) kernels_.to_lanes(filters);
-      for (Index n = batch * part / parts_, begin = n; n < batch * (part + 1) / parts_; ++n) {
+      for (Index n = batch * part / parts_; n < batch * (part + 1) / parts_; ++n) {
         Team::check_interruption();
         if (job_.pass != Pass::convolution) move(coarse, first, n, windows.coarse, false);
         if (job_.pass != Pass::deconvolution) move(fine, first, n, windows.fine, false);
-        else if (n > begin) own.fine.zeros(padded_);
+        else own.fine.zeros(padded_);
         kernels_.depthwise(windows);
         if (job_.pass == Pass::convolution) move(coarse, first, n, windows.coarse, true);
         if (job_.pass == Pass::deconvolution) move(fine, first, n, windows.fine, true);
@@ -72,7 +72,7 @@ class Depthwise {
   }
 
  private:
-  struct Workspace {
+  struct alignas(128) Workspace {
     Buffer<T> coarse, fine, W;
   };
 

@@ -33,7 +33,7 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
         "scatter" if is_upward else "product": maps * coarse * geometry.taps,
         "move": maps * blocks * vectors.lanes,
         "staged_move": geometry.batch * (coarse + fine) * (geometry.groups % vectors.lanes > 0),
-        "zero": padded * (maps if is_upward else strips * parts),
+        "zero": padded * (maps if is_upward else 2),
         "map": maps,
         "listed_pixel": coarse + fine,
     }

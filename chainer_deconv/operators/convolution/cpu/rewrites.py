@@ -1,4 +1,4 @@
-"""Equal problems, for which the Winograd method is faster or possible at all."""
+"""Equal problems, for which the Winograd or the depthwise method is faster, or possible at all."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -54,7 +54,7 @@ def copy_filters(target: Array, source: Array, channels: int = 1) -> None:
 
 
 def _flipped(problem: Problem) -> Rewrite | None:
-    """Without a stride, a deconvolution is a convolution, whose boxes need not overlap."""
+    """Without a stride, a deconvolution is a convolution, which never adds to its results."""
     old = problem.geometry
     is_plain = all(axis.stride == 1 and axis.pad < axis.span for axis in old.axes)
     if problem.which is not Pass.DECONVOLUTION or not is_plain or old.taps == 1:
