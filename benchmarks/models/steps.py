@@ -78,6 +78,12 @@ def in_pytorch(model: Model, machine: Machine, channels_last: bool, mode: str = 
     def run(model: Model = model) -> list[Any]:
         return model.step(layers, *inputs)
 
+    def run_compiled(model: Model) -> list[Any]:
+        torch.compiler.cudagraph_mark_step_begin()
+        for optimizer in layers.optimizers.values():
+            optimizer.zero_grad()  # The last step's gradients lie in memory that is now reused.
+        return run(model)
+
     def step() -> list[Any]:
         nonlocal replay
         if next(calls) == 2 and mode == "graph":
@@ -86,7 +92,7 @@ def in_pytorch(model: Model, machine: Machine, channels_last: bool, mode: str = 
             # CUDA graphs are all that the mode "reduce-overhead" sets.
             options = {"freezing": mode == "frozen", "triton.cudagraphs": machine.on_gpu}
             compiled = torch.compile(model.network, options=options)
-            replay = functools.partial(run, model._replace(network=compiled))
+            replay = functools.partial(run_compiled, model._replace(network=compiled))
         return (replay or run)()
 
     return step

@@ -40,6 +40,7 @@ class Device:
     index_dtype: Dtype  # of the indices that its kernels read and write
     memory_bytes = 0  # No plan is made for a larger array.
     in_use: list[object] | None = None  # While a graph is captured: the plans and routines it runs.
+    branch: Callable[[int], int] | None = None  # Then also this: see `Recording.branch`.
 
     def current(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block, the array library works on this device."""

@@ -14,7 +14,8 @@ from chainer_deconv.core.integers import Shape
 from chainer_deconv.devices import arenas
 from chainer_deconv.devices.slots import Address, Number, Slot
 
-CORE, GPU, LIBRARY = range(3)  # what a launch runs; engine/src/plan.hpp has them too
+CORE, GPU, LIBRARY, BRANCH = range(4)  # what a launch runs; engine/src/plan.hpp has them too
+JOIN = -1  # after the last branch
 
 OPEN: contextvars.ContextVar["Draft | None"] = contextvars.ContextVar("draft", default=None)
 current = OPEN.get
@@ -57,7 +58,11 @@ class Draft:
         sizes = {each.number: each.nbytes for each in self.made if each.number not in kept}
         if len(sizes) < 2:
             return dict.fromkeys(sizes, 0), sum(sizes.values())
-        uses = [[*_numbers_in(launch.arguments)] for launch in self.launches]
+        uses, is_forked = list[list[int]](), False
+        for kind, function, arguments in self.launches:
+            uses += [] if is_forked else [[]]  # All branches run at one time.
+            uses[-1] += _numbers_in(arguments)
+            is_forked = function != JOIN if kind == BRANCH else is_forked
         return arenas.lay_out(sizes, uses)
 
     def bound(self, launch: Launch, offsets: dict[int, int]) -> Launch:
@@ -87,6 +92,20 @@ def call(function: Callable[..., object], *arguments: Any) -> None:
         draft.launches.append(Launch(LIBRARY, function, arguments))
     else:
         function(*arguments)
+
+
+def side_by_side(functions: Sequence[Callable[[], T]]) -> list[T]:
+    """Their results. None reads another's, so a captured step runs their kernels at one time."""
+    if not (draft := current()) or len(functions) < 2:
+        return [function() for function in functions]
+    results, start, forked = [], len(draft.launches), list[Launch]()
+    for number, function in enumerate(functions):
+        done = len(draft.launches)
+        results.append(function())
+        forked += Launch(BRANCH, number, ()), *draft.launches[done:]
+    if {each.kind for each in draft.launches[start:]} == {GPU}:
+        draft.launches[start:] = *forked, Launch(BRANCH, JOIN, ())
+    return results
 
 
 def derived(function: Callable[[float], Any], number: Any) -> Any:

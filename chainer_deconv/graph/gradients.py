@@ -5,6 +5,7 @@ So the gradient of an operand is the pass that yields that operand, with the res
 standing in for the result.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import chainer
 
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.errors import Declined
+from chainer_deconv.devices import drafts
 from chainer_deconv.graph import quick
 from chainer_deconv.graph.quick import QuickNode, Variables
 from chainer_deconv.graph.rules import TABLE, Arrays, Input, Node
@@ -34,17 +36,17 @@ def of_arrays(which: Pass, geometry: Geometry, inputs: Sequence[Input], arrays: 
     shapes = [*map(geometry.shape, (*which.operands, which.result))]
     if [each.shape for each in (*arrays[:2], arrays[-1])] != shapes:
         raise Declined("its arrays have changed since the forward pass")
-    is_read_twice = sum(x.is_wanted for x in inputs) > 1
-    gy, found = copying.readable(arrays[-1]) if is_read_twice else arrays[-1], list[Array]()
-    for index, x in enumerate(inputs):
-        if not x.is_wanted:
-            found.append(None)
-        elif index == 2:
-            found.append(channel_sum.run(gy, x.dtype))
-        else:
-            other, first, second = _gradient(which, index, arrays, gy)
-            found.append(convolution.run(other, geometry, x.dtype, first, second))
-    return found
+    wanted = [index for index, x in enumerate(inputs) if x.is_wanted]
+    gy = copying.readable(arrays[-1]) if wanted[1:] else arrays[-1]
+
+    def gradient(index: int) -> Array:
+        if index == 2:
+            return channel_sum.run(gy, inputs[index].dtype)
+        other, first, second = _gradient(which, index, arrays, gy)
+        return convolution.run(other, geometry, inputs[index].dtype, first, second)
+
+    found = iter(drafts.side_by_side([functools.partial(gradient, index) for index in wanted]))
+    return [next(found) if x.is_wanted else None for x in inputs]
 
 
 def of_variables(

@@ -22,6 +22,7 @@ from reference import assert_close
 
 import chainer_deconv
 from chainer_deconv import captured, capturing, devices
+from chainer_deconv.devices.cuda.recording import Recording
 
 gpu = pytest.mark.gpu
 
@@ -114,6 +115,24 @@ def test_training_with_a_schedule_and_a_snapshot(xp, make, steps):
         return state(optimizer), losses
 
     assert both_ways(program) == 8
+
+
+@gpu
+def test_the_gradients_of_a_layer_run_side_by_side(monkeypatch):
+    def program(wrap):
+        optimizer = start(devices.gpu(0).xp)
+        step = wrap(lambda x, t: optimizer.update(optimizer.target, x, t))
+        for i in range(6):
+            step(*batch(devices.gpu(0).xp, i))
+        return state(optimizer)
+
+    entered, branch = [], Recording.branch
+    monkeypatch.setattr(
+        Recording, "branch", lambda *given: entered.append(given[1]) or branch(*given)
+    )
+    with chainer_deconv.patch(), chainer.using_config("cudnn_deterministic", True):
+        both_ways(program)
+    assert entered[:4] == [0, 1, 2, -1]
 
 
 @gpu

@@ -11,7 +11,7 @@ from reference import assert_close
 
 import chainer_deconv
 from chainer_deconv import devices, ops
-from chainer_deconv.devices import arenas
+from chainer_deconv.devices import arenas, drafts
 from chainer_deconv.devices.cpu import native
 from chainer_deconv.devices.slots import Slot
 from chainer_deconv.engine import dispatch, plans, selection
@@ -259,6 +259,17 @@ def test_temporaries_share_memory_only_when_they_are_done_with(seed):
         spans = sorted((offsets[i], offsets[i] + sizes[i]) for i in alive)
         assert all(a[1] <= b[0] for a, b in zip(spans, [*spans[1:], (size,)], strict=True))
     assert size < sum(sizes.values()) / 2
+
+
+@pytest.mark.parametrize(("kind", "size"), [(drafts.GPU, 2048), (drafts.LIBRARY, 1024)])
+def test_branches_share_no_memory_and_take_only_our_kernels(kind, size):
+    def launch(kind):
+        draft.launches.append(drafts.Launch(kind, None, [draft.empty((1024,), np.dtype("u1"))]))
+
+    draft = drafts.Draft(devices.CPU)
+    drafts.within(draft, drafts.side_by_side, [lambda: launch(drafts.GPU), lambda: launch(kind)])
+    launch(drafts.GPU)
+    assert draft.temporaries([])[1] == size
 
 
 def test_arrays_of_nearly_one_size_leave_no_gaps():

@@ -10,8 +10,11 @@ from typing import Any
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.devices.cuda.device import Gpu
+from chainer_deconv.devices.drafts import JOIN
 
 Action = Callable[[], object]
+
+MOST_BRANCHES = 3  # for the gradients of x, W and b
 
 
 class Recording:
@@ -20,6 +23,7 @@ class Recording:
         self.actions: list[Action] = []
         self._owned: list[object] = []  # the memory, kernels and tables that the graphs use
         self._blocks: list[range] = []  # the addresses of that memory
+        self._branches: list[Any] = []  # the streams that have forked from the one that captures
 
     def replay(self) -> None:
         for action in self.actions:
@@ -39,6 +43,7 @@ class Recording:
 
         # What is freed in this pool is reused only later in the same recording.
         self._stream, self._pool = cuda.Stream(non_blocking=True), cuda.MemoryPool(take)
+        self._spares = [cuda.Stream(non_blocking=True) for _ in range(MOST_BRANCHES - 1)]
         self._begin()
         try:
             yield
@@ -47,7 +52,7 @@ class Recording:
             if self.is_capturing:
                 with contextlib.suppress(RuntimeError):
                     self._end()
-            del self._stream, self._pool
+            del self._stream, self._pool, self._spares
 
     def between(self, action: Action) -> None:
         """Run it now, and at this point of each replay."""
@@ -81,6 +86,18 @@ class Recording:
             (own for own, each in zip(arguments, given, strict=True) if each is result), result
         )
 
+    def branch(self, number: int) -> int:
+        """The stream for one of several lists of kernels that may overlap, or for what follows."""
+        if number == 0:
+            self._fork = self._stream.record()
+        elif number != JOIN:
+            self._branches.append(stream := self._spares[number - 1])
+            stream.wait_event(self._fork)
+            return int(stream.ptr)
+        while self._branches:
+            self._stream.wait_event(self._branches.pop().record())
+        return int(self._stream.ptr)
+
     def _borrowed(self, value: Any) -> Any:
         """An array of ours, without a claim on its memory. Later work may then reuse that."""
         if not (
@@ -112,10 +129,10 @@ class Recording:
         self._state = contextlib.ExitStack()
         self._state.enter_context(self._on(self._stream))
         self._state.enter_context(self.device.xp.cuda.using_allocator(self._allocate))
-        self.is_capturing, self.device.in_use = True, self._owned
+        self.is_capturing, self.device.in_use, self.device.branch = True, self._owned, self.branch
 
     def _end(self) -> Any:
-        self.is_capturing, self.device.in_use = False, None
+        self.is_capturing, self.device.in_use, self.device.branch = False, None, None
         self._state.close()
         return self._stream.end_capture()
 

@@ -67,7 +67,8 @@ class Plan {
   }
 
  private:
-  enum Where { core, gpu, library };  // as in drafts.py
+  enum Where { core, gpu, library, branch };  // as in drafts.py
+  static constexpr int join = -1;
 
   // Of a GPU's kernel: a value, a number of the call, or a place in one of the arrays.
   struct Argument {
@@ -150,11 +151,16 @@ class Plan {
         checked(PyList_Append(kept, self));
       stream = gpu_.get(NAME(current_stream))().get(NAME(ptr));
     }
+    const auto enter = [&](const Object& which) {
+      if (const Object fork = gpu_.get(NAME(branch)); !fork.is_none()) stream = fork(which);
+    };
     for (auto next = launches_.begin(); next != launches_.end();) {
       if (next->where == core) {
         if (!launch_on_core(next, frame)) return false;
       } else if (next->where == gpu) {
-        if (!launch_on_gpu(*next++, frame, stream)) return false;
+        if (!launch_on_gpu(*next++, frame, stream)) return enter(number(join)), false;
+      } else if (next->where == branch) {
+        enter(next++->function);
       } else {
         const Tuple numbers(frame.numbers.size(),
                             [&](Py_ssize_t i) { return real(frame.numbers[i]); });

@@ -44,7 +44,8 @@ class Device(contextlib.nullcontext):
 
 class Stream:
     def __init__(self, non_blocking=False):
-        self.ptr, self.captured = id(self), None
+        self.ptr, self.captured, self.fork = id(self), None, None
+        _by_pointer[self.ptr] = self
 
     def __enter__(self):
         _entered.append(self)
@@ -66,9 +67,20 @@ class Stream:
     def is_capturing(self):
         return self.captured is not None
 
+    def record(self):
+        return self, len(self.captured)
+
+    def wait_event(self, event):
+        """A branch runs before all that its stream has captured since the fork."""
+        other, place = event
+        if self.captured is None:
+            self.captured, self.fork = [], place
+        else:
+            self.captured[other.fork : other.fork] = other.end_capture().work
+
     def end_capture(self):
         work, self.captured = self.captured, None
-        return types.SimpleNamespace(launch=lambda: [enqueue(each) for each in work])
+        return types.SimpleNamespace(work=work, launch=lambda: [enqueue(each) for each in work])
 
     def synchronize(self):
         refuse_capture("waiting")
@@ -185,11 +197,17 @@ class Function:
 
 def _launch_kernel(pointer, *numbers):
     function, (*shape, shared_bytes, stream, table, extra) = _functions[pointer], numbers
-    assert shape[1:3] == shape[4:] == [1, 1] and stream == get_current_stream().ptr and not extra
+    assert shape[1:3] == shape[4:] == [1, 1] and not extra
+    assert stream == get_current_stream().ptr or _by_pointer[stream].captured is not None
     places = (ctypes.c_uint64 * len(function.sizes)).from_address(table)
-    function(shape[:1], shape[3:4], map(ctypes.string_at, places, function.sizes), shared_bytes)
+    _streams.append(_by_pointer[stream])
+    try:
+        function(shape[:1], shape[3:4], map(ctypes.string_at, places, function.sizes), shared_bytes)
+    finally:
+        _streams.pop()
 
 
+_by_pointer = weakref.WeakValueDictionary()
 DEVICE, DEFAULT_POOL, Stream.null = Device(), MemoryPool(), Stream()
 Event = cublas = None  # Chainer imports them.
 _streams, _entered, _allocators = [Stream.null], [Stream.null], [DEFAULT_POOL.malloc]
