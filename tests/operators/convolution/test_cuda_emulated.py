@@ -1,5 +1,6 @@
 """Run the CUDA kernels on the CPU, against the reference. Only the GPU's instructions differ."""
 
+import re
 import types
 
 import numpy as np
@@ -14,6 +15,9 @@ from chainer_deconv import devices
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda.compiling import DIALECT
 from chainer_deconv.engine.operator import Candidate
+from chainer_deconv.operators.convolution.cuda import product
+from chainer_deconv.operators.convolution.geometry import Pass
+from chainer_deconv.operators.convolution.gpu.program import Task
 
 pytestmark = pytest.mark.tools
 
@@ -73,7 +77,7 @@ def test_random_layers_with_wide_indices(seed, monkeypatch):
 def test_boxes_that_follow_a_dilation(dtype):
     def candidates(problem):
         programs = cuda_programs(problem, Settings(), DEVICES["H100"])
-        chosen = [each for each in programs if each.name.endswith(("spread", " 3 taps"))][:1]
+        chosen = [each for each in programs if re.search("spread| 3 taps", each.name)][:1]
         return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in chosen]
 
     assert all(check_candidates(HOST, TABLE["widely dilated"], dtype, candidates))
@@ -86,6 +90,24 @@ def test_weights_that_are_split_early_or_late(batch, is_whole, seed):
     planned = cuda_programs(problem(layer, "float32"), Settings(), DEVICES["H100"])
     assert dict(planned[0].source.constants)["WHOLE"] == is_whole
     assert all(check(layer, seed))
+
+
+@pytest.mark.parametrize("gathers", [False, True])
+@pytest.mark.parametrize(("kernel", "stride", "seed"), [(4, 2, 0), (3, 1, 2), (3, 2, 0)])
+def test_weights_that_are_arranged_or_gathered(kernel, stride, seed, gathers):
+    def candidates(problem):
+        task = Task.of(problem, DEVICES[["H100", "RTX 3060"][seed // 2]])
+        if problem.which is Pass.FILTER_GRADIENT:
+            return []
+        found = [
+            each for each in product.schedules(task, True) if ("gather" in each.name) == gathers
+        ]
+        programs = [each.program(task) for each in (found[0], found[-1])]
+        assert all(bool(each.arranged_bytes) != gathers for each in programs)
+        return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in programs]
+
+    layer = Layer((3, 2), kernel, stride, 1, batch=2, c_in=37, c_out=21)
+    assert sum(check_candidates(HOST, layer, "float32", candidates)) == 4
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -62,16 +62,17 @@ def test_less_shared_memory_splits_the_channels():
 @pytest.mark.parametrize("which", [Pass.DECONVOLUTION, Pass.CONVOLUTION])
 def test_few_pixels_with_long_sums_still_fill_the_device(which):
     neck = Layer((2, 2), 4, 2, 1, batch=1, c_in=1024, c_out=512)
-    assert programs(neck, which=which)[0].launches[1].blocks >= DEVICES["H100"].multiprocessors // 2
+    blocks = {each[0]: each.blocks for each in programs(neck, which=which)[0].launches}
+    assert blocks["correlate"] >= DEVICES["H100"].multiprocessors // 2
 
 
 @pytest.mark.parametrize("which", [Pass.DECONVOLUTION, Pass.CONVOLUTION])
-def test_few_pixels_need_only_one_copy_of_a_float32_filter(which):
+def test_few_pixels_need_no_copy_of_a_float32_filter(which):
     def copies(batch):
         neck = Layer((2, 2), 4, 2, 1, batch=batch, c_in=1024, c_out=512)
         return programs(neck, which=which)[0].arranged_bytes // (1024 * 512 * 16 * 4)
 
-    assert (copies(1), copies(4096)) == (1, 2)
+    assert (copies(1), copies(4096)) == (0, 2)
 
 
 def test_tensor_cores_only_where_they_exist_and_are_allowed():

@@ -18,6 +18,7 @@ CUDNN_COLUMNS = 32  # of its narrowest tile for float32
 WINDOW_ELEMENTS_PER_CYCLE = 6  # from global to shared memory
 SKIPPED_ELEMENTS_PER_CYCLE = 16  # that lie between those of a strided load
 WEIGHT_WORDS_PER_CYCLE = 48
+GATHERED_WORDS_PER_CYCLE = 10
 ROWS_READ_PER_CYCLE = 4  # from shared memory, in one step
 RESULTS_PER_CYCLE = 10
 PHASE_ADDRESS_COST = 1 / 16  # in stores: each phase works out its own addresses
@@ -36,7 +37,7 @@ UNFILLED = 0.1  # of the waiting
 # The other launches.
 ADD_LAUNCH, ADD_PART = 3000, 30
 ADDED_PER_CYCLE = 500
-ARRANGED_WORDS_PER_CYCLE = 260
+ARRANGE_LAUNCH, ARRANGED_WORDS_PER_CYCLE = 3000, 260
 KEPT_WORDS_PER_CYCLE = 1000  # A constant W is only read.
 
 HOPELESS = 3  # times the best estimate

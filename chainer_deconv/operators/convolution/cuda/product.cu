@@ -7,7 +7,8 @@
 // the sum.
 //
 // Where the boxes are too few to fill the GPU, SPLITS blocks share each sum, SPLIT_CHUNKS apiece.
-// Where few read each weight, an EXACT one stays WHOLE until it is in shared memory.
+// Where few read each weight, an EXACT one stays WHOLE until it is in shared memory. Where fewer
+// still do, each block GATHERS its own from W, and nothing is arranged beforehand.
 
 TABLE(merged, MERGED)  // phases at a time: the stride, or 1
 TABLE(box, BOX)
@@ -48,6 +49,34 @@ struct Window {
   }
 };
 
+struct Weight {
+  const item* place;
+  bool exists;
+};
+
+// One word of a column, in a chunk. The second number of a pair belongs to the next source channel.
+INLINE Weight weight_at(const item* W, int group, int tile, unsigned outer, int chunk, int vec4,
+                        int i, int column, int half = 0) {
+  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES;
+  const int plane = vec4 % VEC4S_PER_TAP * 4 + i,
+            source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR + half;
+  unsigned phases = UPWARD ? column : plane, shifts = vec4 / VEC4S_PER_TAP;
+  bool exists = (column < TILE_CHANNELS * TARGET_PHASES) & (target < TARGET_CHANNELS) &
+                (plane < CHUNK * SOURCE_PHASES) & (source < SOURCE_CHANNELS);
+  int tap = 0, tap_step = 1;
+  INSIDE_OUT(axis) {
+    const int shift = next_digit(&shifts, phase_taps(axis)),
+              phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
+    const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
+                    next_digit(&outer, outer_phases(axis));
+    exists &= own < ksize(axis);
+    tap += own * tap_step, tap_step *= ksize(axis);
+  }
+  return {W + filter_at(group, UPWARD ? source : target, UPWARD ? target : source) + tap,
+          exists && shifts == 0};
+}
+
+#if !GATHERS
 // Lays W out as [group][tile][outer phase][chunk][part][vec4][column][4], with zeros for what is
 // lacking. A thread makes one column of a vec4. Its neighbours read taps that lie close to its own.
 KERNEL_NAMED(arrange, 256, 1) {
@@ -59,44 +88,49 @@ KERNEL_NAMED(arrange, 256, 1) {
   const int tile = next_digit(&digits, TILES / TARGET_OUTER), group = digits;
   if (group >= GROUPS) return;
 
-  const int target = tile * TILE_CHANNELS + column / TARGET_PHASES;
   word values[4][PAIR];
-  UNROLLED(i, 4) {
-    const int plane = vec4 % VEC4S_PER_TAP * 4 + i,
-              source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR;
-    unsigned phases = UPWARD ? column : plane, outer = outer_phase, shifts = vec4 / VEC4S_PER_TAP;
-    bool exists = column < TILE_CHANNELS * TARGET_PHASES && target < TARGET_CHANNELS &&
-                  plane < CHUNK * SOURCE_PHASES;
-    int tap = 0, tap_step = 1;
-    INSIDE_OUT(axis) {
-      const int shift = next_digit(&shifts, phase_taps(axis)),
-                phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
-      const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
-                      next_digit(&outer, outer_phases(axis));
-      exists &= own < ksize(axis);
-      tap += own * tap_step, tap_step *= ksize(axis);
+  UNROLLED(i, 4)
+    UNROLLED(half, PAIR) {
+      const Weight own = weight_at(second, group, tile, outer_phase, chunk, vec4, i, column, half);
+      load_if<ITEM_BYTES>(own.exists, own.place, &values[i][half]);
     }
-    UNROLLED(half, PAIR)
-      load_if<ITEM_BYTES>(
-          exists && shifts == 0 && source + half < SOURCE_CHANNELS,
-          second +
-              filter_at(group, UPWARD ? source + half : target, UPWARD ? target : source + half) +
-              tap,
-          &values[i][half]);
-  }
   word* const to = reinterpret_cast<word*>(arranged) + vec4 * VEC4_PITCH + 4 * column +
                    ((serial * OUTER_PHASES + outer_phase) * CHUNKS + chunk) * ARRANGED_WORDS;
   if (WHOLE)
     *reinterpret_cast<Words<4>*>(to) = {values[0][0], values[1][0], values[2][0], values[3][0]};
   else store<4>(to, [&](int half, int i) { return values[i][half]; });
 }
+#endif
+
+// Calls visit(vec4, i, column) for this thread's words of a chunk. Those of a warp lie close
+// together in W, and in different banks.
+template <class Visit>
+INLINE void each_gathered(Visit visit) {
+  constexpr int VEC4S = UPWARD ? 1 : 8, ACROSS = THREADS / 4 / VEC4S;  // at a time
+  const int thread = opaque(threadIdx.x), first_vec4 = thread / 4 % VEC4S,
+            first_column = thread / 4 / VEC4S;
+  UNROLLED(down, ceil_div(2 * STEPS, VEC4S))
+    UNROLLED(across, ceil_div(COLUMNS, ACROSS)) {
+      const int vec4 = first_vec4 + down * VEC4S, column = first_column + across * ACROSS;
+      if ((2 * STEPS % VEC4S == 0 || vec4 < 2 * STEPS) &&
+          (COLUMNS % ACROSS == 0 || column < COLUMNS))
+        visit(vec4, thread % 4, column);
+    }
+}
 
 // Each thread takes the words that it has copied, if threads copy, so this needs no barrier.
 INLINE void make_parts(word* columns) {
+  if constexpr (GATHERS) {
+    each_gathered([&](int vec4, int i, int column) {
+      word* const own = columns + vec4 * VEC4_PITCH + 4 * column + i;
+      store<1>(own, [whole = *own](int, int) { return whole; });
+    });
+  } else {
 #pragma unroll 2
-  for (int at = 4 * threadIdx.x; at < PART_WORDS; at += 4 * THREADS) {
-    const auto whole = *reinterpret_cast<const Words<4>*>(columns + at);
-    store<4>(columns + at, [&](int, int i) { return whole.at[i]; });
+    for (int at = 4 * threadIdx.x; at < PART_WORDS; at += 4 * THREADS) {
+      const auto whole = *reinterpret_cast<const Words<4>*>(columns + at);
+      store<4>(columns + at, [&](int, int i) { return whole.at[i]; });
+    }
   }
   publish();
 }
@@ -212,7 +246,15 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     }
     stager.fetch(pixels + chunk * CHUNK * PAIR * source.channel_step, source,
                  SOURCE_CHANNELS - chunk * CHUNK * PAIR, stage + COLUMN_WORDS);
-    columns.start<ARRANGED_WORDS>(serial - first_chunk, stage, weights + serial * ARRANGED_WORDS);
+    if constexpr (GATHERS)
+      each_gathered([&](int vec4, int i, int column) {
+        const Weight own = weight_at(second, group, tile_number / TARGET_OUTER,
+                                     UPWARD ? tile_number % TARGET_OUTER : serial / CHUNKS, chunk,
+                                     vec4, i, column);
+        start_copy<1>(stage + vec4 * VEC4_PITCH + 4 * column + i, own.place, own.exists);
+      });
+    else
+      columns.start<ARRANGED_WORDS>(serial - first_chunk, stage, weights + serial * ARRANGED_WORDS);
   };
   if (SOURCE_OUTER == 1) stager.locate(source, source_origin);
   Tile tile(
@@ -228,8 +270,8 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
   sum_chunks<STAGE_WORDS>(tile, first_chunk, has_taps ? chunks : 0, fetch,
                           [&](int serial, word* stage) {
                             stager.put(stage + COLUMN_WORDS);
-                            columns.await(serial - first_chunk);
-                            if (WHOLE) make_parts(stage);
+                            if (!GATHERS) columns.await(serial - first_chunk);
+                            if (WHOLE || GATHERS) make_parts(stage);
                           });
 
   const int first_channel = tile_number / TARGET_OUTER * TILE_CHANNELS,

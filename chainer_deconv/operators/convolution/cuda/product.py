@@ -1,9 +1,9 @@
-"""Routine product.cu: deconvolution and convolution on tensor cores."""
+"""Plan product.cu: deconvolution and convolution on tensor cores."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div, packed_strides, power_of_two
@@ -15,6 +15,8 @@ from chainer_deconv.operators.convolution.gpu.program import Program, Task
 MOST_STEPS = 64  # in a chunk, all of which are unrolled
 ENOUGH_STEPS = 8  # to pay for a chunk's barrier
 MOST_WHOLE_BOXES = 8  # They split W into parts themselves, as cheaply as they would read two.
+# Gathering W saves a launch and a pass. It pays for one box of 128 rows, or a few with a small W.
+GATHERING_ROWS, MOST_GATHERING_BOXES, FEW_WEIGHTS = 128, 16, 1 << 16
 MOST_WORKSPACE_BYTES, MOST_SPLIT_BYTES = 192 << 20, 40 << 20  # for the arranged W, and the sums
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
@@ -36,14 +38,12 @@ BLOCKS = [
 
 
 class _Phases(NamedTuple):
-    """The layer on its stride phases, with those of the axes from `first` on merged."""
+    """The layer on its stride phases, of which those of the inner axes are merged."""
 
-    first: int
     merged: list[int]
     taps: list[int]  # of one phase
     spreads: list[int]
     halos: list[int]  # These and the pixels count spreads.
-    pixels: list[int]
     outer: int  # the phases that are not merged
     live: int  # those of them that have taps
 
@@ -51,8 +51,15 @@ class _Phases(NamedTuple):
     def is_spread(self) -> bool:
         return max(self.spreads) > 1
 
-    def pieces(self, box: list[int]) -> list[int]:
-        rows = zip(self.pixels, box, self.spreads, strict=True)
+    def pixels(self, task: Task) -> list[int]:
+        """Merged phases start together, so a pad can add a pixel."""
+        rows = zip(task.axes, self.merged, self.spreads, strict=True)
+        if task.upward:
+            return [ceil_div(a.fine + a.pad % m, a.stride * spread) for a, m, spread in rows]
+        return [ceil_div(a.coarse, spread) for a, _, spread in rows]
+
+    def pieces(self, task: Task, box: list[int]) -> list[int]:
+        rows = zip(self.pixels(task), box, self.spreads, strict=True)
         return [ceil_div(pixels, size) * spread for pixels, size, spread in rows]
 
 
@@ -67,24 +74,21 @@ def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
         for threads, row_tiles, most_columns, blocks in BLOCKS:
             if not task.upward or math.prod(phases.merged) <= most_columns:
                 tile = Tile(threads, row_tiles, most_columns)
-                yield from filter(None, [_Kernel(task, exact, phases, tile, blocks).schedule()])
+                kernels = [_Kernel(task, exact, phases, tile, blocks, gathers=False)]
+                if kernels[0].may_gather():
+                    kernels.append(_Kernel(task, exact, phases, tile, blocks, gathers=True))
+                yield from filter(None, [each.schedule() for each in kernels])
 
 
 def _phases(task: Task, first: int, is_spread: bool) -> _Phases:
     axes = task.axes
     merged = [axis.stride if index >= first else 1 for index, axis in enumerate(axes)]
     taps = [ceil_div(axis.kernel, axis.stride) for axis in axes]
-    pixels = [axis.coarse for axis in axes]
-    if task.upward:
-        # Merged phases start together, so a pad can add a pixel.
-        pixels = [ceil_div(a.fine + a.pad % m, a.stride) for a, m in zip(axes, merged, strict=True)]
     spreads = [axis.dilate if is_spread and axis.kernel > 1 else 1 for axis in axes[:-1]] + [1]
     halos = [(n - 1) * a.dilate // s for n, a, s in zip(taps, axes, spreads, strict=True)]
     live = math.prod(min(axis.stride, axis.kernel) for axis in axes[:first])
     outer = math.prod(axis.stride for axis in axes[:first]) if task.upward else live
-    return _Phases(
-        first, merged, taps, spreads, halos, list(map(ceil_div, pixels, spreads)), outer, live
-    )
+    return _Phases(merged, taps, spreads, halos, outer, live)
 
 
 @functools.lru_cache(maxsize=64)
@@ -131,7 +135,9 @@ class _Chunk(NamedTuple):
 class _Kernel:
     """A block's tile, fitted to a typical task."""
 
-    def __init__(self, task: Task, exact: bool, phases: _Phases, tile: Tile, blocks: int) -> None:
+    def __init__(
+        self, task: Task, exact: bool, phases: _Phases, tile: Tile, blocks: int, gathers: bool
+    ) -> None:
         self.task, self.exact, self.phases, self.blocks = task, exact, phases, blocks
         merged, targets = math.prod(phases.merged), task.channels[1]
         self.source_phases, self.target_phases = (1, merged) if task.upward else (merged, 1)
@@ -141,7 +147,7 @@ class _Kernel:
         self.tile = tile._replace(columns=tiles.width_for(self.channels * self.target_phases))
         self.column_tiles = task.geometry.groups * channel_tiles * target_outer
         may_be_odd = tiles.has_own_kernels(task.axes[-1].coarse)
-        self.box = _box(tuple(phases.pixels), tuple(phases.halos), tile.rows, may_be_odd)
+        self.box = _box(tuple(phases.pixels(task)), tuple(phases.halos), tile.rows, may_be_odd)
         self.extents = [size + halo for size, halo in zip(self.box, phases.halos, strict=True)]
         self.extents[-1], self.packet = self._row(self.extents[-1])
         last = task.axes[-1]
@@ -151,9 +157,20 @@ class _Kernel:
         # The four planes of a vec4 start 8 banks apart.
         self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
         self.results = math.prod(task.geometry.shape(task.which.result))
-        boxes = math.prod(phases.pieces(self.box))
-        self.count = self.column_tiles * boxes
-        self.is_whole = exact and boxes <= MOST_WHOLE_BOXES
+        self.boxes = math.prod(phases.pieces(task, self.box))
+        self.count = self.column_tiles * self.boxes
+        self.gathers, self.is_whole = gathers, exact and self.boxes <= MOST_WHOLE_BOXES
+        # A convolution's warp gathers eight vec4s of one column, which must differ in their banks.
+        self.vec4_pitch = 4 * self.tile.columns + 4 * (gathers and not task.upward)
+
+    def may_gather(self) -> bool:
+        """Outer phases would each read all of W's lines."""
+        task = self.task
+        if task.item_bytes != 4 or task.is_constant or self.phases.outer > 1:
+            return False
+        if task.weights < FEW_WEIGHTS:
+            return self.boxes <= MOST_GATHERING_BOXES
+        return self.boxes == 1 and self.tile.rows == GATHERING_ROWS
 
     def _row(self, extent: int) -> tuple[int, int]:
         """A window's extent on the last axis, and the width of its packets."""
@@ -181,6 +198,7 @@ class _Kernel:
             return None
         name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {self.blocks}"
         name += f", {math.prod(self.phases.merged)} phases" + ", spread" * self.phases.is_spread
+        name += ", gathering W" * self.gathers
         share = min(self._shares(chunk), key=functools.partial(self._cycles, chunk))
         source = functools.cache(functools.partial(self._source, chunk, share))
         program = functools.partial(
@@ -199,7 +217,7 @@ class _Kernel:
             staging = tiles.staging(
                 task, self.window_pixels, self.packet, words, tile.threads, True
             )
-            column_words = (1 + self.exact) * steps * 8 * tile.columns
+            column_words = (1 + self.exact) * steps * 2 * self.vec4_pitch
             stages = min(count, most_stages)
             shared = 4 * max(
                 stages * (column_words + 4 * vec4s * self.pitch), tile.columns * (tile.rows + 4)
@@ -245,11 +263,12 @@ class _Kernel:
             TILE_CHANNELS=self.channels,
             CHUNK=chunk.words,
             WHOLE=self.is_whole,
+            GATHERS=self.gathers,
             STAGES=chunk.stages,
             SPLITS=splits,
             SPLIT_CHUNKS=split_chunks,
             STEPS=chunk.steps,
-            VEC4_PITCH=4 * tile.columns,
+            VEC4_PITCH=self.vec4_pitch,
             VEC4_OFFSETS=(*offsets, 0),  # An odd vec4 out meets weights of zero.
             PLANE_PITCH=self.pitch,
             WINDOW_STEPS=tuple(window_steps),
@@ -263,33 +282,31 @@ class _Kernel:
     def _program(
         self, name: str, chunk: _Chunk, splits: int, source: Callable[[bool], Source], real: Task
     ) -> Program:
-        tile = self.tile
-        pieces = _phases(real, self.phases.first, self.phases.is_spread).pieces(self.box)
+        tile, pieces = self.tile, self.phases.pieces(real, self.box)
         results = math.prod(real.geometry.shape(real.which.result)) if splits > 1 else 0
-        blocks, arranged = self.column_tiles * math.prod(pieces) * splits, self._arranged(chunk)
+        blocks = self.column_tiles * math.prod(pieces) * splits
+        arranged = 0 if self.gathers else self._arranged(chunk)
         launches = (
             Launch("arrange", ceil_div(arranged // (1 + self.exact), 4 * 256), 256),
             Launch("correlate", blocks, tile.threads, chunk.shared_bytes),
-            *([Launch("add_splits", ceil_div(results, 256), 256)] if results else []),
+            Launch("add_splits", ceil_div(results, 256), 256),
         )
-        order = real.upward, real.item_bytes, self.exact, self.is_whole, tile.columns, self.channels
-        arrangement = (
-            *order,
-            chunk.words,
-            *self.phases.merged,
-            *[a.stride for a in real.axes],
-            *[a.kernel for a in real.axes],
-        )
-        sizes, arranged_bytes = real.sizes(pieces, results), 4 * arranged // (1 + self.is_whole)
         return Program(
             name,
             source(real.is_wide),
-            launches,
-            sizes,
+            launches[self.gathers : 2 + (splits > 1)],
+            real.sizes(pieces, results),
             4 * splits * results,
-            arranged_bytes,
-            arrangement,
+            4 * arranged // (1 + self.is_whole),
+            (chunk.words, self._order),
         )
+
+    @functools.cached_property
+    def _order(self) -> Hashable:
+        """With the chunk, all that the order of the arranged W follows."""
+        task, steps = self.task, tuple([(a.kernel, a.stride) for a in self.task.axes])
+        numbers = task.item_bytes, self.tile.columns, self.channels, *self.phases.merged
+        return task.upward, self.exact, self.is_whole, steps, numbers
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:
         """One block's cycles on its multiprocessor, by what it keeps busy, times the waves."""
@@ -298,6 +315,7 @@ class _Kernel:
         staged = chunk.words * 4 // task.item_bytes * self.window_pixels
         loads = staged / costs.WINDOW_ELEMENTS_PER_CYCLE
         loads += chunk.column_words / costs.WEIGHT_WORDS_PER_CYCLE
+        loads += self.gathers * chunk.steps * 8 * tile.columns / costs.GATHERED_WORDS_PER_CYCLE
         loads += chunk.steps * tile.rows / costs.ROWS_READ_PER_CYCLE
         stores = math.prod(self.box) * self.channels * self.target_phases / costs.RESULTS_PER_CYCLE
         stores *= 1 + self.target_phases / self.channels * costs.PHASE_ADDRESS_COST
@@ -313,5 +331,8 @@ class _Kernel:
         count, units = self.count * splits, task.limits.multiprocessors
         cycles = costs.in_waves(count, units, self.blocks, busy, waiting + costs.BLOCK_WAIT)
         cycles += costs.adding(splits, self.results)
-        rate = costs.KEPT_WORDS_PER_CYCLE if task.is_constant else costs.ARRANGED_WORDS_PER_CYCLE
-        return cycles + self._arranged(chunk) / rate
+        if task.is_constant or self.gathers:
+            return cycles + self._arranged(chunk) / costs.KEPT_WORDS_PER_CYCLE
+        return (
+            cycles + costs.ARRANGE_LAUNCH + self._arranged(chunk) / costs.ARRANGED_WORDS_PER_CYCLE
+        )

@@ -1,4 +1,4 @@
-"""Routine product_gradient.cu: the filter gradient on tensor cores."""
+"""Plan product_gradient.cu: the filter gradient on tensor cores."""
 
 import functools
 import math
