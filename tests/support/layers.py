@@ -67,6 +67,16 @@ DEEP = {
     "deep convolution": Layer((2, 1), 4, 2, 1, batch=1, c_in=3, c_out=300),
 }
 
+# The pad is half the stride, so GPU kernels can give its phases two sides, and store whole packets.
+HALF_PADDED = [
+    Layer((6, 8), 4, 2, 1, c_in=20, c_out=60),
+    Layer((5, 7), 4, 2, 1, c_in=9, c_out=31),
+    Layer((3, 4), 3, 2, 1, extra=1, c_in=12, c_out=120, groups=2),
+    Layer((20,), 16, 8, 4, c_in=10, c_out=15),
+    Layer((3, 2, 4), (2, 3, 8), (2, 1, 4), (0, 1, 6), batch=1, c_in=70, c_out=29),
+    Layer((9, 5), (2, 5), 2, ((0, 0), (3, 0)), c_in=5, c_out=110),
+]
+
 
 def random_layer(seed):
     random = np.random.default_rng(seed)

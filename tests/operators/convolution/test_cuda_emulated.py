@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from emulator import emulation
 from gpus import DEVICES, cuda_programs
-from layers import DEEP, TABLE, check_candidates, problem, random_layer
+from layers import DEEP, HALF_PADDED, TABLE, check_candidates, problem, random_layer
 from reference import Layer
 from windows import check_gradient_windows, check_windows
 
@@ -108,6 +108,22 @@ def test_weights_that_are_arranged_or_gathered(kernel, stride, seed, gathers):
 
     layer = Layer((3, 2), kernel, stride, 1, batch=2, c_in=37, c_out=21)
     assert sum(check_candidates(HOST, layer, "float32", candidates)) == 4
+
+
+@pytest.mark.parametrize("sides", [1, 2])
+@pytest.mark.parametrize("number", range(len(HALF_PADDED)))
+def test_phases_on_one_side_or_two(number, sides):
+    def candidates(problem):
+        task = Task.of(
+            problem, DEVICES[["H100", "RTX 3060"][number // 2 % 2]]._replace(multiprocessors=4)
+        )
+        found = product.schedules(task, task.item_bytes == 4) if task.upward else []
+        found = [each for each in found if ("two sides" in each.name) == (sides == 2)]
+        programs = [each.program(task) for each in found[:: max(len(found) - 1, 1)]]
+        return [Candidate(each.name, lambda each=each: emulate(each, problem)) for each in programs]
+
+    dtype = ["float32", "float16"][number % 2]
+    assert any(check_candidates(HOST, HALF_PADDED[number], dtype, candidates, number))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -75,6 +75,17 @@ def test_few_pixels_need_no_copy_of_a_float32_filter(which):
     assert (copies(1), copies(4096)) == (0, 2)
 
 
+def test_a_pad_of_half_the_stride_costs_no_pixel_and_stores_whole_packets():
+    first = programs(
+        Layer((16, 16), 4, 2, 1, batch=128, c_in=256, c_out=128), tensor_core="always"
+    )[0]
+    constants = dict(first.source.constants)
+    assert (constants["SIDES"], constants["RESULT_PACKET"]) == (2, 4)
+    assert (
+        first.launches[1].blocks * constants["BOX_PIXELS"] * constants["COLUMNS"] == 128**2 * 32**2
+    )
+
+
 def test_tensor_cores_only_where_they_exist_and_are_allowed():
     layer = TABLE["few outputs"]
     assert kinds(programs(layer)) == {"direct", "product"}

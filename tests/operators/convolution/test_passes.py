@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from layers import DEEP, TABLE, check_candidates, check_layer, offered_by, random_layer
+from layers import DEEP, HALF_PADDED, TABLE, check_candidates, check_layer, offered_by, random_layer
 
 from chainer_deconv import ops
 from chainer_deconv.operators.convolution import columns
@@ -43,6 +43,13 @@ def test_every_candidate_on_random_layers(backend, seed):
 @pytest.mark.one_in(2)
 def test_every_candidate_on_long_sums(backend, name, dtype):
     assert all(check_candidates(backend, DEEP[name], dtype, offered_by(backend.name), epilogue=2))
+
+
+@pytest.mark.parametrize("number", range(len(HALF_PADDED)))
+@pytest.mark.one_in(2)
+def test_every_candidate_on_half_pads(backend, number):
+    given = HALF_PADDED[number], DTYPES[number % 2], offered_by(backend.name)
+    assert all(check_candidates(backend, *given, epilogue=number)) or backend.name == "cudnn"
 
 
 @pytest.mark.parametrize("function", [ops.deconvolution, ops.convolution])

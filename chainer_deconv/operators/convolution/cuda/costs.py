@@ -3,6 +3,7 @@
 They start from the hardware's rates, and were adjusted until the estimates ranked kernels as their
 timings do. On the 152 passes used for that, from the benchmark's models and layers in TF32 and
 float16 on an H100, the first of eight kernels takes 2% longer than the best, or 4% for gradients.
+The costs of strided stores follow 65 deconvolutions on an H200, where that loss is 2% too.
 ``python -m benchmarks.costs --gpu`` times the kernels in the estimates' order, to check them.
 """
 
@@ -22,7 +23,8 @@ GATHERED_WORDS_PER_CYCLE = 10
 ROWS_READ_PER_CYCLE = 4  # from shared memory, in one step
 RESULTS_PER_CYCLE = 10
 PHASE_ADDRESS_COST = 1 / 16  # in stores: each phase works out its own addresses
-SKIPPED_RESULT_COST = 2  # in stores, for each result between those of a strided store
+SKIPPED_RESULT_COST = 3.5  # in stores, for each result between those of a strided store
+SINGLE_RESULT_COST = 1.8  # in stores, where merged phases fill no packet
 GRADIENT_ELEMENTS_PER_CYCLE = 8
 GRADIENT_RUN_COST = 4  # in elements, for each run that is loaded
 UNOVERLAPPED = 0.7  # of the products or the loads, whichever take less time

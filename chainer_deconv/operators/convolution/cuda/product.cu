@@ -6,6 +6,9 @@
 // not, they are *outer* phases, and are taken one at a time: by other blocks, or in later chunks of
 // the sum.
 //
+// A pad of half the stride would make the merged phases of a row straddle two coarse pixels, and so
+// cost one more. On the last axis, they then form two SIDES of the columns instead.
+//
 // Where the boxes are too few to fill the GPU, SPLITS blocks share each sum, SPLIT_CHUNKS apiece.
 // Where few read each weight, an EXACT one stays WHOLE until it is in shared memory. Where fewer
 // still do, each block GATHERS its own from W, and nothing is arranged beforehand.
@@ -35,6 +38,17 @@ constexpr int WINDOW_WORDS = VEC4S_PER_TAP * 4 * PLANE_PITCH,
               STAGE_WORDS = COLUMN_WORDS + WINDOW_WORDS;
 constexpr int ARRANGED_WORDS = WHOLE ? PART_WORDS : COLUMN_WORDS;  // of a chunk
 
+constexpr int ACROSS = UPWARD ? merged(LAST) : 1;  // results in a row, for each of its pixels
+constexpr int RUN = ACROSS / SIDES;                // those that are adjacent columns
+
+// Where the tile has a column of [channel][phase], and the reverse.
+INLINE constexpr int placed(unsigned column) {
+  return SIDES == 1 ? column : column / RUN % 2 * SIDE + column / ACROSS * RUN + column % RUN;
+}
+INLINE constexpr int in_order(unsigned place) {
+  return SIDES == 1 ? place : place % SIDE / RUN * ACROSS + place / SIDE * RUN + place % RUN;
+}
+
 struct Window {
   static constexpr int WIDTH = PACKET, PACKETS = WINDOW_PACKETS, TEAM = WINDOW_TEAM, PLANES = CHUNK,
                        PITCH = SOURCE_PHASES * PLANE_PITCH;
@@ -56,7 +70,8 @@ struct Weight {
 
 // One word of a column, in a chunk. The second number of a pair belongs to the next source channel.
 INLINE Weight weight_at(const item* W, int group, int tile, unsigned outer, int chunk, int vec4,
-                        int i, int column, int half = 0) {
+                        int i, int place, int half = 0) {
+  const int column = in_order(place);
   const int target = tile * TILE_CHANNELS + column / TARGET_PHASES;
   const int plane = vec4 % VEC4S_PER_TAP * 4 + i,
             source = (chunk * CHUNK + plane / SOURCE_PHASES) * PAIR + half;
@@ -67,8 +82,9 @@ INLINE Weight weight_at(const item* W, int group, int tile, unsigned outer, int 
   INSIDE_OUT(axis) {
     const int shift = next_digit(&shifts, phase_taps(axis)),
               phase_tap = UPWARD ? phase_taps(axis) - 1 - shift : shift;
-    const int own = phase_tap * stride(axis) + next_digit(&phases, merged(axis)) +
-                    next_digit(&outer, outer_phases(axis));
+    int phase = next_digit(&phases, merged(axis));
+    if (SIDES > 1 && axis == LAST) phase = (phase + RUN) % ACROSS;
+    const int own = phase_tap * stride(axis) + phase + next_digit(&outer, outer_phases(axis));
     exists &= own < ksize(axis);
     tap += own * tap_step, tap_step *= ksize(axis);
   }
@@ -135,9 +151,9 @@ INLINE void make_parts(word* columns) {
   publish();
 }
 
-template <class T>
-struct alignas(RESULT_PACKET * sizeof(T)) Adjacent {
-  T at[RESULT_PACKET];
+template <class T, int N = RESULT_PACKET>
+struct alignas(N * sizeof(T)) Adjacent {
+  T at[N];
 };
 
 // Sums wait in shared memory, [column][row], and leave it in the order of the target's pixels.
@@ -145,7 +161,9 @@ template <class Result, class Convert, class Redo>
 INLINE void write_tile(const Tile& tile, const Layout& target, const number (&origin)[AXES],
                        const item* bias, const item* __restrict__ other, Result* __restrict__ out,
                        int channels, Convert convert, Redo redo) {
-  constexpr int PITCH = ROWS + 4, ACROSS = UPWARD ? merged(LAST) : 1;
+  constexpr int PITCH = ROWS + 4;
+  constexpr int PACKET_ROWS = ceil_div(RESULT_PACKET, ACROSS),
+                PACKET_PHASES = RESULT_PACKET / PACKET_ROWS;
   constexpr int PACKETS = BOX_PIXELS * TARGET_PHASES / RESULT_PACKET,
                 SHARERS = PACKETS < THREADS ? THREADS / PACKETS : 1;
   float* const sums = reinterpret_cast<float*>(shared_words());
@@ -173,14 +191,18 @@ INLINE void write_tile(const Tile& tile, const Layout& target, const number (&or
 #pragma unroll 8
     for (int channel = first_channel; channel < channels;
          channel += SHARERS, to += SHARERS * target.channel_step) {
-      const auto own = *reinterpret_cast<const Adjacent<float>*>(
-          sums + (channel * TARGET_PHASES + phase) * PITCH + row);
+      Adjacent<float, PACKET_ROWS> own[PACKET_PHASES];
+      UNROLLED(i, PACKET_PHASES)
+        own[i] = *reinterpret_cast<const Adjacent<float, PACKET_ROWS>*>(
+            sums + (channel * (TARGET_PHASES / SIDES) + placed(phase + i)) * PITCH + row);
       const float shift = bias ? widen(bias[channel]) : 0;
       Adjacent<item> others = {};
       if (HAS_OTHER && SPLITS == 1) others = *reinterpret_cast<const Adjacent<item>*>(other + to);
       Adjacent<Result> results;
-      UNROLLED(i, RESULT_PACKET)
-        results.at[i] = convert(own.at[i] + shift, others.at[i]), total += own.at[i];
+      UNROLLED(i, RESULT_PACKET) {
+        const float sum = own[i % PACKET_PHASES].at[i / PACKET_PHASES];
+        results.at[i] = convert(sum + shift, others.at[i]), total += sum;
+      }
       *reinterpret_cast<Adjacent<Result>*>(out + to) = results;
     }
     if (total == total) continue;
@@ -221,6 +243,7 @@ KERNEL_NAMED(correlate, THREADS, BLOCKS) {
     source_origin[axis] = UPWARD ? pixel - halo(axis) : fine;
     target_origin[axis] = UPWARD ? fine : pixel;
   }
+  if (SIDES > 1) target_origin[LAST] += RUN;
   const int group = flat, lead = source_origin[LAST] & (PACKET - 1);
   source_origin[LAST] -= lead;
   const item* const pixels = first + group * SOURCE_CHANNELS * source.channel_step;

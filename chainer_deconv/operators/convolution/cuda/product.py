@@ -14,6 +14,7 @@ from chainer_deconv.operators.convolution.gpu.program import Program, Task
 
 MOST_STEPS = 64  # in a chunk, all of which are unrolled
 ENOUGH_STEPS = 8  # to pay for a chunk's barrier
+LEAST_SIDE = 64  # columns, that pay for reading the window a second time
 MOST_WHOLE_BOXES = 8  # They split W into parts themselves, as cheaply as they would read two.
 # Gathering W saves a launch and a pass. It pays for one box of 128 rows, or a few with a small W.
 GATHERING_ROWS, MOST_GATHERING_BOXES, FEW_WEIGHTS = 128, 16, 1 << 16
@@ -46,6 +47,7 @@ class _Phases(NamedTuple):
     halos: list[int]  # These and the pixels count spreads.
     outer: int  # the phases that are not merged
     live: int  # those of them that have taps
+    sides: int = 1
 
     @property
     def is_spread(self) -> bool:
@@ -53,7 +55,8 @@ class _Phases(NamedTuple):
 
     def pixels(self, task: Task) -> list[int]:
         """Merged phases start together, so a pad can add a pixel."""
-        rows = zip(task.axes, self.merged, self.spreads, strict=True)
+        merged = self.merged if self.sides == 1 else [*self.merged[:-1], 1]
+        rows = zip(task.axes, merged, self.spreads, strict=True)
         if task.upward:
             return [ceil_div(a.fine + a.pad % m, a.stride * spread) for a, m, spread in rows]
         return [ceil_div(a.coarse, spread) for a, _, spread in rows]
@@ -69,12 +72,20 @@ def schedules(task: Task, exact: bool) -> Iterator[Schedule]:
         return
     strided = [index for index, axis in enumerate(axes) if axis.stride > 1]
     may_spread = any(axis.dilate > 1 and axis.kernel > 1 for axis in axes[:-1])
-    for first, is_spread in itertools.product((*strided, len(axes)), range(1 + may_spread)):
-        phases = _phases(task, first, bool(is_spread))
+    ways = [
+        _phases(task, first, bool(is_spread))
+        for first, is_spread in itertools.product((*strided, len(axes)), range(1 + may_spread))
+    ]
+    last = axes[-1]
+    if task.upward and last.stride in (2, 4, 8, 16) and 2 * (last.pad % last.stride) == last.stride:
+        ways += [each._replace(sides=2) for each in ways if each.merged[-1] > 1]
+    for phases in ways:
         for threads, row_tiles, most_columns, blocks in BLOCKS:
             if not task.upward or math.prod(phases.merged) <= most_columns:
-                tile = Tile(threads, row_tiles, most_columns)
+                tile = Tile(threads, row_tiles, most_columns, phases.sides)
                 kernels = [_Kernel(task, exact, phases, tile, blocks, gathers=False)]
+                if phases.sides > 1 and kernels[0].tile.columns < 2 * LEAST_SIDE:
+                    continue
                 if kernels[0].may_gather():
                     kernels.append(_Kernel(task, exact, phases, tile, blocks, gathers=True))
                 yield from filter(None, [each.schedule() for each in kernels])
@@ -149,10 +160,8 @@ class _Kernel:
         may_be_odd = tiles.has_own_kernels(task.axes[-1].coarse)
         self.box = _box(tuple(phases.pixels(task)), tuple(phases.halos), tile.rows, may_be_odd)
         self.extents = [size + halo for size, halo in zip(self.box, phases.halos, strict=True)]
-        self.extents[-1], self.packet = self._row(self.extents[-1])
-        last = task.axes[-1]
-        is_scattered = task.upward and last.stride > 1
-        self.result_packet = 1 if is_scattered else math.gcd(tiles.packet(task), self.box[-1])
+        self.extents[-1], self.packet = self._row(self.extents[-1] + tile.sides - 1)
+        self.result_packet = self._result_packet()
         self.window_pixels = math.prod(self.extents) * self.source_phases
         # The four planes of a vec4 start 8 banks apart.
         self.pitch = ceil_div(math.prod(self.extents) - 8, 16) * 16 + 8
@@ -166,11 +175,20 @@ class _Kernel:
     def may_gather(self) -> bool:
         """Outer phases would each read all of W's lines."""
         task = self.task
-        if task.item_bytes != 4 or task.is_constant or self.phases.outer > 1:
+        if task.item_bytes != 4 or task.is_constant or self.phases.outer * self.tile.sides > 1:
             return False
         if task.weights < FEW_WEIGHTS:
             return self.boxes <= MOST_GATHERING_BOXES
         return self.boxes == 1 and self.tile.rows == GATHERING_ROWS
+
+    def _result_packet(self) -> int:
+        """The adjacent results that are stored at once, for all sizes that share this kernel."""
+        last, across = self.task.axes[-1], self.phases.merged[-1]
+        if not self.task.upward or last.stride == 1:
+            return math.gcd(tiles.packet(self.task), self.box[-1])
+        start = last.pad % across if self.tile.sides == 1 else 0
+        width = math.gcd(4, last.fine, start, across * math.gcd(last.coarse, self.box[-1]))
+        return 1 if across == 1 else width if across == 2 else math.gcd(width, across)
 
     def _row(self, extent: int) -> tuple[int, int]:
         """A window's extent on the last axis, and the width of its packets."""
@@ -198,7 +216,7 @@ class _Kernel:
             return None
         name = f"product, {tile.rows} x {tile.columns} by {tile.threads} x {self.blocks}"
         name += f", {math.prod(self.phases.merged)} phases" + ", spread" * self.phases.is_spread
-        name += ", gathering W" * self.gathers
+        name += ", on two sides" * (tile.sides > 1) + ", gathering W" * self.gathers
         share = min(self._shares(chunk), key=functools.partial(self._cycles, chunk))
         source = functools.cache(functools.partial(self._source, chunk, share))
         program = functools.partial(
@@ -305,23 +323,27 @@ class _Kernel:
     def _order(self) -> Hashable:
         """With the chunk, all that the order of the arranged W follows."""
         task, steps = self.task, tuple([(a.kernel, a.stride) for a in self.task.axes])
-        numbers = task.item_bytes, self.tile.columns, self.channels, *self.phases.merged
+        numbers = task.item_bytes, *self.tile[2:], self.channels, *self.phases.merged
         return task.upward, self.exact, self.is_whole, steps, numbers
 
     def _cycles(self, chunk: _Chunk, chunks: int) -> float:
         """One block's cycles on its multiprocessor, by what it keeps busy, times the waves."""
         task, tile, splits = self.task, self.tile, ceil_div(chunk.in_sum, chunks)
-        products = costs.products(chunk.steps, tile.rows, tile.columns, self.exact)
+        products = tile.sides * costs.products(
+            chunk.steps, tile.rows, tile.columns // tile.sides, self.exact
+        )
         staged = chunk.words * 4 // task.item_bytes * self.window_pixels
         loads = staged / costs.WINDOW_ELEMENTS_PER_CYCLE
         loads += chunk.column_words / costs.WEIGHT_WORDS_PER_CYCLE
         loads += self.gathers * chunk.steps * 8 * tile.columns / costs.GATHERED_WORDS_PER_CYCLE
-        loads += chunk.steps * tile.rows / costs.ROWS_READ_PER_CYCLE
+        loads += chunk.steps * tile.rows * tile.sides / costs.ROWS_READ_PER_CYCLE
         stores = math.prod(self.box) * self.channels * self.target_phases / costs.RESULTS_PER_CYCLE
         stores *= 1 + self.target_phases / self.channels * costs.PHASE_ADDRESS_COST
         scattered = task.axes[-1].stride // self.phases.merged[-1]
         if task.upward:
             stores *= 1 + (scattered - 1) * costs.SKIPPED_RESULT_COST
+            if self.phases.merged[-1] > self.result_packet == 1:
+                stores *= costs.SINGLE_RESULT_COST
         else:
             loads += staged * (scattered - 1) / costs.SKIPPED_ELEMENTS_PER_CYCLE
         mean = chunks * self.phases.live / self.phases.outer

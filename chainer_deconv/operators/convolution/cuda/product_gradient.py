@@ -19,8 +19,8 @@ _BANKS, _SAMPLED_ROWS = 32, 72
 
 # Threads, row tiles, most columns, and blocks on a multiprocessor.
 BLOCKS = [
-    (512, 1, 128, 1),
     (256, 2, 128, 1),
+    (512, 1, 128, 1),
     (256, 1, 128, 1),
     (256, 1, 128, 2),
     (256, 1, 256, 1),

@@ -2,11 +2,12 @@
 //
 // The left operand is never formed: a row is an offset into a window of pixels in shared memory,
 // and a word is another. A *vec4* is four words of the sum. For EXACT float32, each operand is the
-// sum of a high and a low TF32 part.
+// sum of a high and a low TF32 part. With two SIDES, the second half of the columns reads the
+// window one word further on.
 
 constexpr int PAIR = 4 / ITEM_BYTES;  // numbers in a word
 constexpr int PARTS = EXACT ? 2 : 1;
-constexpr int ROWS = THREADS / 2 * ROW_TILES;
+constexpr int ROWS = THREADS / 2 * ROW_TILES, SIDE = COLUMNS / SIDES;
 constexpr int PART_WORDS = 2 * STEPS * VEC4_PITCH, COLUMN_WORDS = PARTS * PART_WORDS;
 
 TABLE(vec4_offset, VEC4_OFFSETS)
@@ -58,43 +59,45 @@ class Tile {
     int starts[ROW_TILES][2];
     UNROLLED(i, 2 * ROW_TILES)
       starts[i / 2][i % 2] = opaque(starts_[i / 2][i % 2] + int(window - shared_words()));
-    word values[BATCH][ROW_TILES][4];
+    word values[BATCH][PIECES][4];
     const auto read = [&](int batch) {
       UNROLLED(i, BATCH)
         if (const int step = batch * BATCH + i; step < STEPS)
-          UNROLLED(tile, ROW_TILES)
+          UNROLLED(piece, PIECES)
             UNROLLED(j, 4)
-              values[i][tile][j] =
-                  shared_words()[starts[tile][j % 2] + vec4_offset(2 * step + j / 2)];
+              values[i][piece][j] = shared_words()[starts[piece / SIDES][j % 2] + piece % SIDES +
+                                                   vec4_offset(2 * step + j / 2)];
     };
     read(0);
     UNROLLED(batch, BATCHES) {
-      word rows[BATCH][ROW_TILES][PARTS][4];
+      word rows[BATCH][PIECES][PARTS][4];
       UNROLLED(i, BATCH)
-        UNROLLED(tile, ROW_TILES)
+        UNROLLED(piece, PIECES)
           UNROLLED(j, 4) {
-            const word value = values[i][tile][j];
+            const word value = values[i][piece][j];
             // Half of TF32's last digit, added, rounds. A NaN that this spoils stays in the low
             // part.
-            rows[i][tile][0][j] = EXACT       ? (value + 0x1000) & 0xffffe000
-                                  : PAIR == 1 ? nudged(value)
-                                              : value;
+            rows[i][piece][0][j] = EXACT       ? (value + 0x1000) & 0xffffe000
+                                   : PAIR == 1 ? nudged(value)
+                                               : value;
             if (EXACT)
-              rows[i][tile][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][tile][0][j]);
+              rows[i][piece][PARTS - 1][j] = low_part(__uint_as_float(value), rows[i][piece][0][j]);
           }
       read(batch + 1);
       begin_products();
       UNROLLED(i, BATCH)
         if (batch * BATCH + i < STEPS)
-          UNROLLED(tile, ROW_TILES) {
-            const Operand high = columns + 2 * (batch * BATCH + i) * VEC4_PITCH;
+          UNROLLED(piece, PIECES) {
+            const Operand high =
+                columns + (2 * (batch * BATCH + i) * VEC4_PITCH + piece % SIDES * 4 * SIDE);
+            float* const sums = (EXACT ? chunk_ : sums_)[piece / SIDES] + piece % SIDES * SIDE / 2;
             if constexpr (EXACT) {
-              if (batch + i == 0) add<false>(chunk_[tile], rows[i][tile][PARTS - 1], high);
-              else add<true>(chunk_[tile], rows[i][tile][PARTS - 1], high);
-              add<true>(chunk_[tile], rows[i][tile][0], high + PART_WORDS);
-              add<true>(chunk_[tile], rows[i][tile][0], high);
+              if (batch + i == 0) add<false>(sums, rows[i][piece][PARTS - 1], high);
+              else add<true>(sums, rows[i][piece][PARTS - 1], high);
+              add<true>(sums, rows[i][piece][0], high + PART_WORDS);
+              add<true>(sums, rows[i][piece][0], high);
             } else {
-              add<true>(sums_[tile], rows[i][tile][0], high);
+              add<true>(sums, rows[i][piece][0], high);
             }
           }
       commit_products();
@@ -121,13 +124,14 @@ class Tile {
   }
 
  private:
-  static constexpr int WIDTH = COLUMNS % 128 ? COLUMNS & -COLUMNS : 128;  // of one instruction
-  static constexpr int BATCH = COLUMNS <= 32 && ROW_TILES * PARTS == 1 ? 2 : 1;  // steps to a wait
+  static constexpr int PIECES = ROW_TILES * SIDES;  // of a warp's sums, each with its left operand
+  static constexpr int WIDTH = SIDE % 128 ? SIDE & -SIDE : 128;               // of one instruction
+  static constexpr int BATCH = COLUMNS <= 32 && PIECES * PARTS == 1 ? 2 : 1;  // steps to a wait
   static constexpr int BATCHES = ceil_div(STEPS, BATCH);
 
   template <bool KEEP>
   static INLINE void add(float* sums, const word (&rows)[4], Operand columns) {
-    UNROLLED(i, COLUMNS / WIDTH)
+    UNROLLED(i, SIDE / WIDTH)
       multiply<WIDTH, VEC4_PITCH, KEEP>(sums + i * WIDTH / 2, rows, columns + i * WIDTH * 4);
   }
 

@@ -34,6 +34,7 @@ class Tile(NamedTuple):
     threads: int
     row_tiles: int  # of 16 rows, for each warp
     columns: int
+    sides: int = 1  # of the columns, each with its own left operand
 
     @property
     def rows(self) -> int:
@@ -45,7 +46,7 @@ class Tile(NamedTuple):
     def spare_registers(self, blocks: int, exact: bool) -> int:
         """Those left for staging, after the sums, the left operand and the bookkeeping."""
         operands = (2 if exact else 1) * self.row_tiles
-        left = 8 * max(operands, 2 if self.columns <= 32 else 1)
+        left = 8 * max(operands * self.sides, 2 if self.columns <= 32 else 1)
         return self.registers(blocks) - operands * self.columns // 2 - left - 24
 
 
@@ -127,6 +128,7 @@ def tile_constants(task: Task, tile: Tile, blocks: int, exact: bool) -> dict[str
         "THREADS": tile.threads,
         "ROW_TILES": tile.row_tiles,
         "COLUMNS": tile.columns,
+        "SIDES": tile.sides,
         "BLOCKS": blocks,
         "EXACT": exact,
         "WARPGROUPS": task.limits.capability == 90,
