@@ -32,7 +32,7 @@ from chainer_deconv.operators.pointwise import formulas
 
 MOST_COPIED_BYTES = 4 << 20  # of an array whose strides do not let its axes merge
 GUARD_BYTES = 256 * 8  # that guard.hpp keeps for each size
-COPY_PASSES = 3  # A padded copy is zeroed, read and written.
+COPY_PASSES = 2  # A padded copy is read and written.
 
 _METHODS = direct, winograd, gemm, depthwise, loops, panels
 _REWRITTEN = winograd, depthwise

@@ -19,7 +19,7 @@ COSTS: dict[str, dict[str, float]] = {
         "narrow": 0.6,
         "tile": 55.0,
         "waiting": 1.4,
-        "move": 1.2,
+        "move": 2.0,
         "far_move": 0.7,
         "result": 1.6,
         "idle_lane": 1.1,

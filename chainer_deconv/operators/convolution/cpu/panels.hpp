@@ -180,11 +180,15 @@ class Panels {
   void gather(Index group, Interval channels, Interval pixels, T* x) const {
     const Indices places = multiples(pixels.size(), pitch_);
     each_run(source_, sources_, pixels, [&](Index bytes, Index first, Index count) {
-      for (Index at = channels.first; at < channels.stop; at += kernels_.lanes)
+      for (Index at = channels.first; at < channels.stop; at += kernels_.lanes) {
+        for (Index next = at + kernels_.lanes;
+             next < std::min(at + 2 * kernels_.lanes, channels.stop); ++next)
+          prefetch(source_.channel(group, next) + bytes, count * source_.strides.back());
         kernels_.to_lanes({source_.channel(group, at) + bytes, source_.item, source_.channel_stride,
                            count > 1 ? source_.strides.back() : source_.item,
                            std::min(kernels_.lanes, source_.channels - at), count, x + at,
                            places.data() + first - pixels.first});
+      }
     });
   }
 

@@ -39,9 +39,10 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     # A deconvolution's W is turned one filter at a time.
     run = depth * taps if taps == 1 or not upward else taps
     turned = ceil_div(run, vectors.lanes) * vectors.lanes * taps / run
-    halo = 0
+    halo = 0  # source pixels that a range needs beyond its share
     for axis, size in zip(geometry.axes, source, strict=True):
-        halo = halo * size + min((axis.span - 1) // (axis.stride if upward else 1), size)
+        reach = (axis.span - 1) // axis.stride if upward else max(axis.span, axis.stride) - 1
+        halo = halo * size + min(reach, size)
     idle_lanes = sum(  # in the squares that turn x and the result
         geometry.batch * math.prod([n + -n % vectors.lanes for n in square]) - whole
         for square, whole in (
@@ -51,6 +52,7 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
     )
     row_bytes = (depth + 32) * vectors.item_bytes
     product, most = pairs * depth * columns, TOGETHER * min(max(targets // sources, 1), 4)
+    unhidden = max(live * vectors.lanes - product * 0.7, 0)  # weights, by the products
 
     def terms(ranges: int, owns_x: bool, owns_W: bool) -> dict[str, float]:
         packings = 0 if vectors.is_constant else ranges if owns_W else 1
@@ -58,8 +60,7 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
             "product": product,
             "narrow": product * (columns == 1) + 2 * live * ranges,
             "tile": (pairs / 6 + live_taps * ranges) * panels * blocks,
-            "waiting": max(live * vectors.lanes - product * 0.7, 0)
-            / (1 if vectors.is_constant else 4),
+            "waiting": unhidden if vectors.is_constant else unhidden / 4,
             "move": (sources + owns_x * (ranges - 1) * halo) * depth,
             "far_move": sources * depth * (not owns_x and sources * row_bytes > OWN_BYTES),
             "result": targets * columns * vectors.lanes,
