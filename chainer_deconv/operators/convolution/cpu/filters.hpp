@@ -52,7 +52,6 @@ class Filters {
 
   void reserve(const Block& block, Workspace& workspace) const {
     workspace.panels.reserve(size(block));
-    workspace.levels.reserve(times(taps_ * rows(block), columns));
   }
 
   void read(const Block& block, Workspace& workspace) const {
@@ -69,14 +68,25 @@ class Filters {
          [&](const Lanes<T>& lanes) { kernels_.from_lanes(lanes, nullptr, {accumulate}); });
   }
 
-  // Calls visit(point, matrix) for each point. Forward, the matrices come from the panel.
-  // Backward, `visit` fills them, and the panel gets the transpose of the transform.
-  // Forward, threads may each take a range of the visits.
-  template <bool backward, class Visit>
+  // Calls visit(point, matrix) with the transform of the panel. Threads may each take some visits.
+  template <class Visit>
   void each_point(const Block& block, Index column, Interval visits, Workspace& workspace,
                   Visit visit) const {
-    descend<backward>(axes_.size(), panel(block, column, workspace), taps_ * rows(block) * columns,
-                      workspace.levels.data(), 0, points, visits, visit);
+    descend(axes_.size(), panel(block, column, workspace), taps_ * rows(block) * columns,
+            workspace.levels.reserve(times(taps_ * rows(block), columns)), 0, points, visits,
+            visit);
+  }
+
+  // The transpose of that: fill(point, matrix) makes each point, and the panel gets their
+  // transform.
+  template <class Fill>
+  void from_points(const Block& block, Index column, Workspace& workspace, Fill fill) const {
+    const Index whole = times(taps_ * rows(block), columns);
+    Index room = 0, length = whole;
+    for (size_t i = axes_.size(); i-- > 0;)
+      length /= axes_[i].taps, room += (axes_[i].tile > 1) * axes_[i].points * length;
+    ascend(axes_.size(), panel(block, column, workspace), whole, workspace.levels.reserve(room), 0,
+           fill);
   }
 
  private:
@@ -84,7 +94,7 @@ class Filters {
     return times(times(taps_, rows(block)), (rows_are_fine_ ? coarse_ : fine_).width);
   }
 
-  template <bool backward, class Visit>
+  template <class Visit>
   void descend(size_t depth, T* outer, Index size, T* inner, Index point, Index below,
                Interval visits, Visit& visit) const {
     if (depth == 0) return visit(point, outer);
@@ -95,28 +105,38 @@ class Filters {
       if (visits.within({0, below}).size() == 0) continue;
       const Index next = point * axis.points + a;
       if (axis.tile == 1) {  // The points are the taps.
-        descend<backward>(depth - 1, outer + a * length, length, inner, next, below, visits, visit);
+        descend(depth - 1, outer + a * length, length, inner, next, below, visits, visit);
         continue;
       }
       const T* const factors = matrices[depth - 1].values.data() + a * axis.taps;
-      if (!backward)
-        kernels_.transform(
-            {factors, axis.taps, 1, 1, 1, length, outer, {length, 0, 0}, inner, {}, 0, 0});
-      descend<backward>(depth - 1, inner, length, inner + length, next, below, visits, visit);
-      if (backward)
-        kernels_.transform({factors,
-                            1,
-                            axis.taps,
-                            1,
-                            1,
-                            length,
-                            inner,
-                            {},
-                            outer,
-                            {length, 0, 0},
-                            a ? axis.taps : 0,
-                            0});
+      kernels_.transform(
+          {factors, axis.taps, 1, 1, 1, length, outer, {length, 0, 0}, inner, {}, 0, 0});
+      descend(depth - 1, inner, length, inner + length, next, below, visits, visit);
     }
+  }
+
+  // All points of an axis wait for each other, so that its taps are written only once.
+  template <class Fill>
+  void ascend(size_t depth, T* outer, Index size, T* inner, Index point, Fill& fill) const {
+    if (depth == 0) return fill(point, outer);
+    const TileAxis& axis = axes_[depth - 1];
+    const Index length = size / axis.taps;
+    T* const own = axis.tile == 1 ? outer : std::exchange(inner, inner + axis.points * length);
+    for (Index a = 0; a < axis.points; ++a)
+      ascend(depth - 1, own + a * length, length, inner, point * axis.points + a, fill);
+    if (axis.tile > 1)
+      kernels_.transform({matrices[depth - 1].transposed.data(),
+                          axis.points,
+                          axis.taps,
+                          1,
+                          1,
+                          length,
+                          own,
+                          {length, 0, 0},
+                          outer,
+                          {length, 0, 0},
+                          0,
+                          0});
   }
 
   template <class Move>

@@ -124,9 +124,8 @@ class Winograd {
                    Visit visit) const {
     filters_.read(block, workspace.filters);
     for (Index column = 0; column < across_.width; column += filters_.columns)
-      filters_.template each_point<false>(
-          block, column, visits, workspace.filters,
-          [&](Index point, const T* matrix) { visit(column, point, matrix); });
+      filters_.each_point(block, column, visits, workspace.filters,
+                          [&](Index point, const T* matrix) { visit(column, point, matrix); });
   }
 
   // The kept matrices are [group][strip][block][panel][point][row][lane].
@@ -353,18 +352,17 @@ class Winograd {
       typename Filters<T>::Workspace& workspace = members[member].filters;
       filters_.reserve(block, workspace);
       for (Index column = 0; column < across_.width; column += filters_.columns)
-        filters_.template each_point<true>(
-            block, column, {0, filters_.points}, workspace, [&](Index point, T* matrix) {
-              for (Index i = 0; i < count; ++i) {
-                const T* const down =
-                    downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
-                const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
-                                        point * tiles[i] * across_.width;
-                kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1,
-                                   pitch_, across + column, tile_rows_.data(), matrix,
-                                   panel_rows_.data(), i > 0});
-              }
-            });
+        filters_.from_points(block, column, workspace, [&](Index point, T* matrix) {
+          for (Index i = 0; i < count; ++i) {
+            const T* const down =
+                downs + i * down_size + (number * spectrum_size_ + point * tiles[i]) * pitch_;
+            const T* const across = acrosses + (i * across_.strips + strip) * strip_size +
+                                    point * tiles[i] * across_.width;
+            kernels_.multiply({filters_.rows(block), filters_.columns, tiles[i], down, 1, pitch_,
+                               across + column, tile_rows_.data(), matrix, panel_rows_.data(),
+                               i > 0});
+          }
+        });
       filters_.write(block, W, accumulate, workspace);
       const Index row = block.first * down_.strip, column = strip * across_.strip;
       if (checked)

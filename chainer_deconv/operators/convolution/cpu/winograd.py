@@ -122,7 +122,8 @@ def _schedule(
     lane_bytes = box_bytes // kept
     held_bytes = lane_bytes * (down + across * is_gradient)  # for each box of a round
     per_round, parts = ROUND_BYTES // held_bytes, 1
-    panel_bytes = taps * per_block * down_width * (across_width + 64) * vectors.item_bytes
+    levels = 256 if is_gradient else 64  # lanes, for the stages of a panel's transform
+    panel_bytes = taps * per_block * down_width * (across_width + levels) * vectors.item_bytes
     thread_bytes = panel_bytes + lane_bytes * (
         2 * max(down_width, across_width) + across_width * (not is_gradient)
     )
