@@ -170,11 +170,15 @@ class Side {
       const Index channel = number * strip + lane,
                   channels = std::min(kernels_.lanes, array.channels - channel);
       char* const base = array.channel(group, channels > 0 ? channel : 0);
-      for (size_t run = 0; run < pixels.run_bytes.size(); ++run)
+      for (size_t run = 0; run < pixels.run_bytes.size(); ++run) {
+        for (Index i = 0; i < channels && run + 2 < pixels.run_bytes.size(); ++i)
+          prefetch(base + i * array.channel_stride + pixels.run_bytes[run + 2],
+                   count * pixels.pixel_stride + 60);
         move_run(Lanes<T>{base + pixels.run_bytes[run], array.item, array.channel_stride,
                           pixels.pixel_stride, channels, count, vectors + lane,
                           pixels.places.data() + run * count},
                  channel);
+      }
     }
   }
 
