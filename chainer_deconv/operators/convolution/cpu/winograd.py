@@ -239,7 +239,7 @@ def _schedule(
         items = ceil_div(down, lanes) * ceil_div(geometry.fine_channels, 2 * lanes)
         items = geometry.groups * parts if parts > 1 else items
     name = "winograd " + "x".join(map(str, tiles[1:]))
-    crowding = 1 if lasts and W_bytes <= OWN_BOX_BYTES // 2 else CROWDING
+    crowding = 1 if W_bytes <= OWN_BOX_BYTES // 2 else CROWDING
     kept = lasts * W_bytes // vectors.item_bytes
     yield Schedule(
         name.strip(),
