@@ -109,6 +109,8 @@ def _pad(node: Node, x: Array) -> Arrays:
         kept = next((i for i, line in enumerate(lines) if line.outsize > line.size), x.ndim - 1)
         y = resampling.sums(x.reshape(1, -1, *x.shape[kept:]), tuple(lines[kept:]))
         return (y.reshape(shape),)
+    if x.size >= device_of(x).small_size:
+        require_long(x, x.shape[-1], 1)
     y = _empty(x, shape)
     assign(y[tuple(slice(each.before, each.before + each.size) for each in lines)], x)
     for border, source in moves.borders(y, both.tolist(), mode):

@@ -333,3 +333,10 @@ def test_cast(kernels):
         (gx,) = chainer.grad([y], [variable], [y])
     assert kernels == ["copy"] * 2 and (gx.dtype, y.dtype) == ("f", "e")
     assert (gx.array == (x / 3).astype("e")).all()
+
+
+@pytest.mark.parametrize(("side", "is_ours"), [(2, False), (16, True)])
+def test_a_large_pad_with_short_rows_stays_with_numpy(kernels, side, is_ours):
+    with chainer_deconv.patch():
+        y = F.pad(np.ones((4, 8, side, side), "f"), [(0, 0), (0, 0), (1, 1), (1, 1)], "constant")
+    assert y.array.sum() == 32 * side**2 and bool(kernels) == is_ours
