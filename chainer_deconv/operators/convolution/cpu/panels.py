@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from chainer_deconv.core.integers import ceil_div
 from chainer_deconv.operators.convolution.cpu.schedule import (
@@ -23,103 +24,120 @@ BARRIER_CYCLES = 8000
 CROWDING = 0.85  # Many cores slow it less than they do the direct method.
 
 
-def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
-    upward, groups, taps = which is Pass.DECONVOLUTION, geometry.groups, geometry.taps
-    if which is Pass.FILTER_GRADIENT or taps > MOST_TAPS:
-        return
-    roles = (Role.COARSE, Role.FINE)[:: 1 if upward else -1]
-    (_, depth, *source), (_, width, *target) = map(geometry.shape, roles)
-    sources, targets = geometry.batch * math.prod(source), geometry.batch * math.prod(target)
-    depth, width = depth // groups, width // groups
-    panels, columns = ceil_div(width, vectors.panel), ceil_div(width, vectors.lanes)
-    counts = [*map(_pairs, geometry.axes)]
-    pairs = geometry.batch * math.prod(map(sum, counts))
-    live_taps = math.prod(sum(map(bool, each)) for each in counts)
-    live, blocks = live_taps * depth * columns, ceil_div(depth * vectors.panel, 3072)
-    # A deconvolution's W is turned one filter at a time.
-    run = depth * taps if taps == 1 or not upward else taps
-    turned = ceil_div(run, vectors.lanes) * vectors.lanes * taps / run
-    halo = 0  # source pixels that a range needs beyond its share
-    for axis, size in zip(geometry.axes, source, strict=True):
-        reach = (axis.span - 1) // axis.stride if upward else max(axis.span, axis.stride) - 1
-        halo = halo * size + min(reach, size)
-    idle_lanes = sum(  # in the squares that turn x and the result
-        geometry.batch * math.prod([n + -n % vectors.lanes for n in square]) - whole
-        for square, whole in (
-            ((math.prod(source), depth), sources * depth),
-            ((math.prod(target), width), targets * columns * vectors.lanes),
+class _Cut(NamedTuple):
+    ranges: int  # of the result's pixels
+    owns_x: bool  # whether each range turns its own part of x
+    owns_W: bool  # whether each item packs its own panel
+
+
+class _Panels:
+    """A pass that sums `depth` channels of its source pixels into panels of its targets'."""
+
+    def __init__(self, which: Pass, geometry: Geometry, vectors: Vectors) -> None:
+        upward, lanes = which is Pass.DECONVOLUTION, vectors.lanes
+        self.vectors, self.groups, self.taps = vectors, geometry.groups, geometry.taps
+        roles = (Role.COARSE, Role.FINE)[:: 1 if upward else -1]
+        (batch, depth, *source), (_, width, *target) = map(geometry.shape, roles)
+        self.sources, self.targets = batch * math.prod(source), batch * math.prod(target)
+        self.depth, width = depth // self.groups, width // self.groups
+        self.panels, self.columns = ceil_div(width, vectors.panel), ceil_div(width, lanes)
+        self.row_bytes = (self.depth + 32) * vectors.item_bytes
+        counts = [*map(_pairs, geometry.axes)]
+        self.pairs = batch * math.prod(map(sum, counts))
+        self.product = self.pairs * self.depth * self.columns
+        self.live_taps = math.prod(sum(map(bool, each)) for each in counts)
+        self.live = self.live_taps * self.depth * self.columns  # vectors of W
+        # A deconvolution's W is turned one filter at a time.
+        run = self.depth * self.taps if self.taps == 1 or not upward else self.taps
+        self.turned_taps = ceil_div(run, lanes) * lanes * self.taps / run
+        self.halo = 0  # source pixels that a range needs beyond its share
+        for axis, size in zip(geometry.axes, source, strict=True):
+            reach = (axis.span - 1) // axis.stride if upward else max(axis.span, axis.stride) - 1
+            self.halo = self.halo * size + min(reach, size)
+        self.idle_lanes = sum(  # in the squares that turn x and the result
+            batch * math.prod([n + -n % lanes for n in square]) - whole
+            for square, whole in (
+                ((math.prod(source), self.depth), self.sources * self.depth),
+                ((math.prod(target), width), self.targets * self.columns * lanes),
+            )
         )
-    )
-    row_bytes = (depth + 32) * vectors.item_bytes
-    product, most = pairs * depth * columns, TOGETHER * min(max(targets // sources, 1), 4)
-    unhidden = max(live * vectors.lanes - product * 0.7, 0)  # weights, by the products
 
-    def terms(ranges: int, owns_x: bool, owns_W: bool) -> dict[str, float]:
-        packings = 0 if vectors.is_constant else ranges if owns_W else 1
-        found = {
-            "product": product,
-            "narrow": product * (columns == 1) + 2 * live * ranges,
-            "tile": (pairs / 6 + live_taps * ranges) * panels * blocks,
-            "waiting": unhidden if vectors.is_constant else unhidden / 4,
-            "move": (sources + owns_x * (ranges - 1) * halo) * depth,
-            "far_move": sources * depth * (not owns_x and sources * row_bytes > OWN_BYTES),
-            "result": targets * columns * vectors.lanes,
-            "idle_lane": idle_lanes,
-            "weight": packings * turned * depth * columns * vectors.lanes,
-            "far_weight": packings * (not owns_W) * taps * depth * columns * vectors.lanes,
-            "listed": targets * taps / (1 if owns_x else groups),
-            "block": ranges * panels,
-        }
-        return {name: count * groups for name, count in found.items()}
+    def schedule(self) -> Schedule:
+        few, many = self._terms(self._best(2)), self._terms(self._best(16))
+        x_bytes, taps = self.sources * self.row_bytes, self.taps
+        weights = self.groups * self.columns * self.vectors.lanes * taps * self.depth
+        return Schedule(
+            "panels",
+            "panels",
+            self._sizes,
+            few,
+            thread_bytes=min(x_bytes, OWN_BYTES) + min(taps + 32, 96) * (12 << 10),
+            items=self.groups * self.panels * ceil_div(self.targets, 24),
+            shared_bytes=min(self.groups * x_bytes, SHARED_BYTES),
+            crowding=CROWDING * priced("panels", many) / priced("panels", few),
+            kept=weights * self.vectors.is_constant,
+        )
 
-    def cuts(threads: int) -> Iterator[tuple[int, bool, bool]]:
-        if groups * sources * row_bytes <= SHARED_BYTES and targets * taps <= MOST_PAIRS:
-            least, shares = ceil_div(targets, most), ceil_div(threads, groups * panels)
+    def cuts(self, threads: int) -> Iterator[_Cut]:
+        sources, targets = self.sources, self.targets
+        least = ceil_div(targets, TOGETHER * min(max(targets // sources, 1), 4))
+        x_bytes = self.groups * sources * self.row_bytes
+        if x_bytes <= SHARED_BYTES and targets * self.taps <= MOST_PAIRS:
+            shares = ceil_div(threads, self.groups * self.panels)
             for unit in shares, 2 * shares, 4 * shares, threads:
-                yield min(ceil_div(least, unit) * unit, targets), False, False
-            if not vectors.is_constant and taps <= MOST_OWN_TAPS:
+                yield _Cut(min(ceil_div(least, unit) * unit, targets), False, False)
+            if not self.vectors.is_constant and self.taps <= MOST_OWN_TAPS:
                 for unit in shares, 2 * shares:
-                    yield min(ceil_div(least, 2 * unit) * unit, targets), False, True
-        if (room := OWN_BYTES // row_bytes - halo) > halo // 2:
-            least = max(ceil_div(targets, most), ceil_div(sources, room))
+                    yield _Cut(min(ceil_div(least, 2 * unit) * unit, targets), False, True)
+        if (room := OWN_BYTES // self.row_bytes - self.halo) > self.halo // 2:
+            least = max(least, ceil_div(sources, room))
             for unit in threads, 2 * threads, 4 * threads:
                 if (ranges := ceil_div(least, unit) * unit) <= targets or unit == threads:
-                    yield min(ranges, targets), True, False
+                    yield _Cut(min(ranges, targets), True, False)
 
-    def cycles(threads: int, cut: tuple[int, bool, bool]) -> float:
-        ranges, owns_x, _ = cut
-        items = groups * ranges * (1 if owns_x else panels)
-        # Each range reads all of W, which few pixels would not hide.
-        work = priced("panels", terms(*cut)) + groups * max(live * ranges * 16 - product, 0)
-        return work * waves(items, threads) / items + BARRIER_CYCLES * (threads > 1 and not owns_x)
+    def _sizes(self, threads: int) -> Sizes:
+        cut = self._best(threads)
+        return cut[:1], cut[1:]
 
-    def best(threads: int) -> tuple[int, bool, bool]:
-        return min(cuts(threads), key=functools.partial(cycles, threads))
+    def _best(self, threads: int) -> _Cut:
+        def cycles(cut: _Cut) -> float:
+            items = self.groups * cut.ranges * (1 if cut.owns_x else self.panels)
+            # Each range reads all of W, which few pixels would not hide.
+            reading = self.groups * max(self.live * cut.ranges * 16 - self.product, 0)
+            work = priced("panels", self._terms(cut)) + reading
+            barrier = BARRIER_CYCLES * (threads > 1 and not cut.owns_x)
+            return work * waves(items, threads) / items + barrier
 
-    def sizes(threads: int) -> Sizes:
-        ranges, *flags = best(threads)
-        return (ranges,), (*flags,)
+        return min(self.cuts(threads), key=cycles)
 
-    if not any(cuts(2)):
-        return
-    whole = groups * columns * vectors.lanes * taps * depth
-    items = groups * panels * ceil_div(targets, 24)
-    shared_bytes = min(groups * sources * row_bytes, SHARED_BYTES)
-    kept = whole * vectors.is_constant
-    thread_bytes = min(sources * row_bytes, OWN_BYTES) + min(taps + 32, 96) * (12 << 10)
-    few, many = terms(*best(2)), terms(*best(16))
-    crowding = CROWDING * priced("panels", many) / priced("panels", few)
-    yield Schedule(
-        "panels",
-        "panels",
-        sizes,
-        few,
-        thread_bytes,
-        items,
-        shared_bytes,
-        crowding=crowding,
-        kept=kept,
-    )
+    def _terms(self, cut: _Cut) -> dict[str, float]:
+        (ranges, owns_x, owns_W), vectors = cut, self.vectors
+        sources, depth, width = self.sources, self.depth, self.columns * vectors.lanes
+        packings = 0 if vectors.is_constant else ranges if owns_W else 1
+        blocks = ceil_div(depth * vectors.panel, 3072)
+        unhidden = max(self.live * vectors.lanes - self.product * 0.7, 0)  # weights, by products
+        found = {
+            "product": self.product,
+            "narrow": self.product * (self.columns == 1) + 2 * self.live * ranges,
+            "tile": (self.pairs / 6 + self.live_taps * ranges) * self.panels * blocks,
+            "waiting": unhidden if vectors.is_constant else unhidden / 4,
+            "move": (sources + owns_x * (ranges - 1) * self.halo) * depth,
+            "far_move": sources * depth * (not owns_x and sources * self.row_bytes > OWN_BYTES),
+            "result": self.targets * width,
+            "idle_lane": self.idle_lanes,
+            "weight": packings * self.turned_taps * depth * width,
+            "far_weight": packings * (not owns_W) * self.taps * depth * width,
+            "listed": self.targets * self.taps / (1 if owns_x else self.groups),
+            "block": ranges * self.panels,
+        }
+        return {name: count * self.groups for name, count in found.items()}
+
+
+def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Schedule]:
+    if which is not Pass.FILTER_GRADIENT and geometry.taps <= MOST_TAPS:
+        panels = _Panels(which, geometry, vectors)
+        if any(panels.cuts(2)):
+            yield panels.schedule()
 
 
 @functools.lru_cache(maxsize=1024)

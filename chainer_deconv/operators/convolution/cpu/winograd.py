@@ -69,7 +69,8 @@ def schedules(which: Pass, geometry: Geometry, vectors: Vectors) -> Iterator[Sch
             growth = math.prod(each.worst_growths[which is Pass.DECONVOLUTION] for each in found)
             matrices = np.concatenate([each.values for each in found]).tolist()
             reals = MOST_ERROR / (ERROR * growth), *matrices
-            yield from _schedule(which, geometry, vectors, lines, tiles, reals)
+            if (winograd := _Winograd(which, geometry, vectors, lines, tiles)).fits:
+                yield winograd.schedule(reals)
 
 
 def _best_tile(line: _Line, most_points: int) -> int:
@@ -77,183 +78,219 @@ def _best_tile(line: _Line, most_points: int) -> int:
     return min(tiles, key=lambda tile: ceil_div(line.pixels, tile) * (tile + line.taps - 1))
 
 
-def _schedule(
-    which: Pass,
-    geometry: Geometry,
-    vectors: Vectors,
-    lines: Sequence[_Line],
-    tiles: tuple[int, ...],
-    reals: tuple[float, ...],
-) -> Iterator[Schedule]:
-    lanes, is_gradient = vectors.lanes, which is Pass.FILTER_GRADIENT
-    phases = math.prod(axis.stride for axis in geometry.axes)
-    points = math.prod(tile + line.taps - 1 for tile, line in zip(tiles, lines, strict=True))
-    taps = math.prod(line.taps for line in lines)
+class _Winograd:
+    """A pass with one size of tile. Products sum over the lanes *down*, for each lane *across*."""
 
-    coarse_strip = _strip(geometry.coarse_channels, 1, vectors)
-    fine_strip = _strip(geometry.fine_channels, phases, vectors)
-    coarse = (ceil_div(geometry.coarse_channels, coarse_strip), coarse_strip)
-    fine = (ceil_div(geometry.fine_channels, fine_strip), fine_strip * phases)
-    (down_strips, down_width), (across_strips, across_width) = (
-        (fine, coarse) if which is Pass.CONVOLUTION else (coarse, fine)
-    )
-    per_block = even(down_strips, (GRADIENT_ROWS if is_gradient else PANEL_ROWS) // down_width)
-    down, across = down_strips * down_width, across_strips * across_width
+    def __init__(
+        self,
+        which: Pass,
+        geometry: Geometry,
+        vectors: Vectors,
+        lines: Sequence[_Line],
+        tiles: tuple[int, ...],
+    ) -> None:
+        self.which, self.geometry, self.vectors = which, geometry, vectors
+        self.lines, self.tiles, self.is_gradient = lines, tiles, which is Pass.FILTER_GRADIENT
+        self.points = math.prod(n + line.taps - 1 for n, line in zip(tiles, lines, strict=True))
+        self.taps = math.prod(line.taps for line in lines)
+        self._cut_channels()
+        self._cut_pixels()
+        self._lay_out_memory()
 
-    kept = down + (across if is_gradient else across_width) + 2 * max(down_width, across_width)
-    tile_bytes = points * kept * vectors.item_bytes
-    room = min(TILES, BOX_BYTES // tile_bytes)
-    copy_bytes = geometry.groups * down * across * taps * vectors.item_bytes
-    copies = min(PARTIAL_SUM_BYTES // copy_bytes, 32) if is_gradient else 0
-    if copies >= 16 and OWN_BOX_BYTES // tile_bytes >= TILES // 2:
-        room = min(room, OWN_BOX_BYTES // tile_bytes)
-    counts = [ceil_div(line.pixels, tile) for tile, line in zip(tiles, lines, strict=True)]
-    cut_costs = [line.taps / tile for tile, line in zip(tiles, lines, strict=True)]
-    for axis in (-1, -2) if lines[-1].taps == 1 and len(lines) > 2 else (-1,):
-        cut_costs[axis] *= 8  # Long rows are cheap to move. Phases of a dilation are part of a row.
-    box = fit_box(counts, [0] * len(lines), cut_costs, max(room, 1))
-    boxes, total_tiles = 1, 1
-    for axis, (tile, line) in enumerate(zip(tiles, lines, strict=True)):
-        box[axis], pieces, all_tiles = _with_overlap(line, tile, box[axis])
-        boxes, total_tiles = boxes * pieces, total_tiles * all_tiles
-    box_bytes = math.prod(box) * tile_bytes
-    if box_bytes > 2 * BOX_BYTES or taps * per_block * down_width * across_width > 1 << 19:
-        return
-    lane_bytes = box_bytes // kept
-    held_bytes = lane_bytes * (down + across * is_gradient)  # for each box of a round
-    per_round, parts = ROUND_BYTES // held_bytes, 1
-    levels = 256 if is_gradient else 64  # lanes, for the stages of a panel's transform
-    panel_bytes = taps * per_block * down_width * (across_width + levels) * vectors.item_bytes
-    thread_bytes = panel_bytes + lane_bytes * (
-        2 * max(down_width, across_width) + across_width * (not is_gradient)
-    )
-    shared_bytes = min(per_round, boxes * geometry.groups) * held_bytes
-    if is_gradient:
-        per_round = even(boxes, min(per_round, 4))
-        shared_bytes = per_round * held_bytes
-        if min(boxes, copies) >= 8 and boxes >= 16 and box_bytes <= OWN_BOX_BYTES:
-            per_round, parts, shared_bytes = 1 + (boxes >= 2 * copies), copies, copies * copy_bytes
-            thread_bytes += per_round * held_bytes
+    def _cut_channels(self) -> None:
+        """Into strips, and those into the blocks of a panel of W."""
+        geometry, vectors = self.geometry, self.vectors
+        self.phases = math.prod(axis.stride for axis in geometry.axes)
+        coarse_strip = _strip(geometry.coarse_channels, 1, vectors)
+        fine_strip = _strip(geometry.fine_channels, self.phases, vectors)
+        self.strips = coarse_strip, fine_strip
+        coarse = ceil_div(geometry.coarse_channels, coarse_strip), coarse_strip
+        fine = ceil_div(geometry.fine_channels, fine_strip), fine_strip * self.phases
+        (self.down_strips, down_width), (self.across_strips, across_width) = (
+            (fine, coarse) if self.which is Pass.CONVOLUTION else (coarse, fine)
+        )
+        self.down, self.across = self.down_strips * down_width, self.across_strips * across_width
+        rows = GRADIENT_ROWS if self.is_gradient else PANEL_ROWS
+        self.per_block = even(self.down_strips, rows // down_width)
+        column = self.taps * self.per_block * down_width
+        levels = 256 if self.is_gradient else 64  # lanes, for the stages of a panel's transform
+        self.panel = column * across_width
+        self.panel_bytes = (self.panel + column * levels) * vectors.item_bytes
+        # Of each tile: the lanes that wait for a round, and those that a thread works on.
+        self.held_lanes = self.down + self.across * self.is_gradient
+        self.own_lanes = 2 * max(down_width, across_width) + across_width * (not self.is_gradient)
+        self.tile_bytes = self.points * (self.held_lanes + self.own_lanes) * vectors.item_bytes
+        tap_bytes = geometry.groups * self.down * self.across * vectors.item_bytes
+        self.W_bytes, self.copy_bytes = tap_bytes * self.points, tap_bytes * self.taps
+        self.copies = min(PARTIAL_SUM_BYTES // self.copy_bytes, 32) * self.is_gradient
 
-    passes_over_W = ceil_div(boxes, per_round) if is_gradient else boxes
-    W_bytes = geometry.groups * down * across * points * vectors.item_bytes
-    keeps_W = not is_gradient and boxes >= 4 and W_bytes <= KEPT_BYTES
-    if lasts := vectors.is_constant and W_bytes <= LASTING_BYTES:
-        keeps_W, passes_over_W = True, 0
-    elif keeps_W:
-        passes_over_W, shared_bytes = 1, shared_bytes + W_bytes
-    transformed = sum(tile > 1 for tile in tiles)
-    spectra, panels = points * total_tiles * (down + across), passes_over_W * down * across
-    terms: dict[str, float] = {
-        "product": points * total_tiles * down * across / lanes,
-        "gradient_spectrum" if is_gradient else "spectrum": spectra,
-        "transform": spectra * (transformed + 1) / lanes,
-        "weight": panels * taps,
-        "weight_transform": panels * points / lanes * bool(transformed),
-        "weight_point": panels * points / lanes,
-        "kept_point": keeps_W * boxes * down * across * points / lanes,
-        "strip": boxes * (down_strips + across_strips),
-        "guard": 0 if is_gradient or lasts else down * across * taps,
-        "waiting": lasts * down * across * points * (boxes if W_bytes > KEPT_BYTES else 1),
-    }
-    terms = {name: count * geometry.groups for name, count in terms.items()}
+    def _cut_pixels(self) -> None:
+        """Into boxes of tiles."""
+        lines, pairs = self.lines, [*zip(self.tiles, self.lines, strict=True)]
+        room = min(TILES, BOX_BYTES // self.tile_bytes)
+        if self.copies >= 16 and OWN_BOX_BYTES // self.tile_bytes >= TILES // 2:
+            room = min(room, OWN_BOX_BYTES // self.tile_bytes)
+        self.counts = [ceil_div(line.pixels, tile) for tile, line in pairs]
+        self.cut_costs = [line.taps / tile for tile, line in pairs]
+        # Long rows are cheap to move. Phases of a dilation are part of a row.
+        for axis in (-1, -2) if lines[-1].taps == 1 and len(lines) > 2 else (-1,):
+            self.cut_costs[axis] *= 8
+        self.box, self.boxes, self.all_tiles = self._fitted(room), 1, 1
+        for axis, (tile, line) in enumerate(pairs):
+            self.box[axis], boxes, tiles = _with_overlap(line, tile, self.box[axis])
+            self.boxes, self.all_tiles = self.boxes * boxes, self.all_tiles * tiles
+        self.box_bytes = math.prod(self.box) * self.tile_bytes
 
-    def smaller(share: int) -> list[int]:
-        """In sixteenths of the box. Cuts that overlap would change the sums."""
-        if any(line.overlap for line in lines):
-            return [even(counts[0], max(box[0] * share // 16, 1)), *box[1:]]
-        most = max(math.prod(box) * share // 16, 1)
-        return fit_box(counts, [0] * len(lines), cut_costs, most) if share < 16 else box
+    def _lay_out_memory(self) -> None:
+        """The boxes in a round, a filter gradient's parts, and whether W's spectra are kept."""
+        boxes, copies = self.boxes, self.copies
+        lane_bytes = self.box_bytes // (self.held_lanes + self.own_lanes)
+        held_bytes = lane_bytes * self.held_lanes
+        self.per_round, self.parts = ROUND_BYTES // held_bytes, 1
+        self.thread_bytes = self.panel_bytes + lane_bytes * self.own_lanes
+        if self.is_gradient:
+            self.per_round = even(boxes, min(self.per_round, 4))
+        self.shared_bytes = min(self.per_round, boxes * self.geometry.groups) * held_bytes
+        if copies >= 8 and boxes >= 16 and self.box_bytes <= OWN_BOX_BYTES:
+            self.per_round, self.parts = 1 + (boxes >= 2 * copies), copies
+            self.shared_bytes = copies * self.copy_bytes
+            self.thread_bytes += self.per_round * held_bytes
+        self.lasts = self.vectors.is_constant and self.W_bytes <= LASTING_BYTES
+        is_reused = not self.is_gradient and boxes >= 4 and self.W_bytes <= KEPT_BYTES
+        self.keeps_W = self.lasts or is_reused
+        self.shared_bytes += self.W_bytes * (is_reused and not self.lasts)
 
-    def count_of(own: list[int]) -> int:
-        cuts = [math.prod(map(ceil_div, counts, each)) for each in (own, box)]
-        return boxes * geometry.groups * cuts[0] // cuts[1]
+    @property
+    def fits(self) -> bool:
+        return self.box_bytes <= 2 * BOX_BYTES and self.panel <= 1 << 19
 
-    # A thread with boxes of its own reads all of W's spectra. Else it exchanges the boxes'.
-    least = max(down * across / (down + across) / EXCHANGE_COST[lasts], LEAST_TILES)
+    def schedule(self, reals: tuple[float, ...]) -> Schedule:
+        groups, lanes = self.geometry.groups, self.vectors.lanes
+        if not self.is_gradient:
+            items = groups * self.boxes * self.across_strips * 3  # Threads also share the points.
+        elif self.parts > 1:
+            items = groups * self.parts
+        else:
+            items = ceil_div(self.down, lanes) * ceil_div(self.geometry.fine_channels, 2 * lanes)
+        return Schedule(
+            ("winograd " + "x".join(map(str, self.tiles[1:]))).strip(),
+            "winograd",
+            self._gradient_sizes if self.is_gradient else self._sizes,
+            {name: count * groups for name, count in self._terms().items()},
+            self.thread_bytes,
+            items,
+            self.shared_bytes,
+            reals,
+            crowding=1 if self.W_bytes <= OWN_BOX_BYTES // 2 else CROWDING,
+            kept=self.lasts * self.W_bytes // self.vectors.item_bytes,
+            shrunk_threads=self._shrunk_threads(),
+        )
 
-    def owners(own: list[int]) -> int:
-        """The most threads that can each keep such a box."""
-        if is_gradient or W_bytes > KEPT_BYTES:
-            return 0
-        room = vectors.room - W_bytes * (not lasts)
-        return room // (panel_bytes + math.prod(own) * tile_bytes)
+    def _terms(self) -> dict[str, float]:
+        """For one group."""
+        lanes, points, boxes = self.vectors.lanes, self.points, self.boxes
+        passes = ceil_div(boxes, self.per_round) if self.is_gradient else boxes  # over W
+        if self.keeps_W:
+            passes = 0 if self.lasts else 1
+        axes, filters = sum(tile > 1 for tile in self.tiles), self.down * self.across
+        spectra = points * self.all_tiles * (self.down + self.across)
+        return {
+            "product": points * self.all_tiles * filters / lanes,
+            "gradient_spectrum" if self.is_gradient else "spectrum": spectra,
+            "transform": spectra * (axes + 1) / lanes,
+            "weight": passes * filters * self.taps,
+            "weight_transform": passes * filters * points / lanes * bool(axes),
+            "weight_point": passes * filters * points / lanes,
+            "kept_point": self.keeps_W * boxes * filters * points / lanes,
+            "strip": boxes * (self.down_strips + self.across_strips),
+            "guard": 0 if self.is_gradient or self.lasts else filters * self.taps,
+            "waiting": self.lasts * filters * points * (boxes if self.W_bytes > KEPT_BYTES else 1),
+        }
 
-    def for_threads(threads: int) -> tuple[list[int], bool]:
+    def _sizes(self, threads: int) -> Sizes:
+        box, owns = self._box_for(threads)
+        strips, block, side = list(self.strips), self.per_block, int(self.which is Pass.CONVOLUTION)
+        # Without phases, narrow strips make the same rows, and more items to transform.
+        while (
+            not ((side and self.phases > 1) or strips[side] % (2 * self.vectors.lanes))
+            and self._count(box) * self.down_strips * block // self.per_block < threads
+        ):
+            strips[side], block = strips[side] // 2, block * 2
+        keeps_W = self.keeps_W or (owns and self._count(box) >= 4)
+        blocks = *strips, block, threads if owns else self.per_round, self.parts
+        return self.tiles, tuple(box), blocks, (keeps_W,)
+
+    def _gradient_sizes(self, threads: int) -> Sizes:
+        """Narrow strips make more items, and do not change the sums."""
+        geometry, lanes = self.geometry, self.vectors.lanes
+        strips, block = list(self.strips), self.per_block
+        for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
+            panels = ceil_div(geometry.coarse_channels, strips[0] * block)
+            if self.parts == 1 and panels * ceil_div(geometry.fine_channels, strips[1]) < threads:
+                strips[side], block = min(strips[side], least), 1
+        return self.tiles, tuple(self.box), (*strips, block, self.per_round, self.parts), (False,)
+
+    def _box_for(self, threads: int) -> tuple[list[int], bool]:
         """A box, and whether each thread completes its own."""
-        units = count_of(box)
-        if is_gradient or threads == 1:
+        box, count, least = self.box, self._count(self.box), self._least_tiles
+        if threads == 1:
             return box, False
-        is_cramped = shared_bytes + threads * thread_bytes > vectors.room
-        fits = (per_round >= threads and not is_cramped) or owners(box) >= threads
-        if fits and (units % threads == 0 or units > 4 * threads):
-            return box, owners(box) >= threads
-        found = [*map(smaller, range(16, 0, -1))]
-        fitting = [own for own in found if owners(own) >= threads]
-        if fitting and total_tiles * geometry.groups >= least * threads:
+        is_cramped, owns = self._is_cramped(threads), self._owners(box) >= threads
+        fits = owns or (self.per_round >= threads and not is_cramped)
+        if fits and (count % threads == 0 or count > 4 * threads):
+            return box, owns
+        smaller = [*map(self._smaller, range(16, 0, -1))]
+        owned = [own for own in smaller if self._owners(own) >= threads]
+        if owned and self.all_tiles * self.geometry.groups >= least * threads:
             best = min(
-                fitting,
-                key=lambda own: ceil_div(count_of(own), threads) * (math.prod(own) + least / 2),
+                owned,
+                key=lambda own: ceil_div(self._count(own), threads) * (math.prod(own) + least / 2),
             )
             is_large = math.prod(best) >= min(least, math.prod(box)) / 2
-            if is_cramped or (is_large and count_of(best) > threads * 3 // 4):
+            if is_cramped or (is_large and self._count(best) > threads * 3 // 4):
                 return best, True
-        enough = [own for own in found if count_of(own) * across_strips <= threads // 2]
-        pieces = threads * lanes // min(down, across)  # that give each thread one to transform
-        return min(enough or [box], key=lambda own: abs(count_of(own) - max(pieces, units))), False
+        few = [own for own in smaller if self._count(own) * self.across_strips <= threads // 2]
+        # So many boxes give each thread a vector of channels to transform.
+        wanted = max(threads * self.vectors.lanes // min(self.down, self.across), count)
+        return min(few or [box], key=lambda own: abs(self._count(own) - wanted)), False
 
-    def sizes(threads: int) -> Sizes:
-        strips, (own, owns) = [coarse_strip, fine_strip], for_threads(threads)
-        if not is_gradient or parts > 1:
-            # Without phases, narrow strips make the same rows, and more items to transform.
-            side, block = int(which is Pass.CONVOLUTION), per_block
-            while (
-                not (is_gradient or (side and phases > 1) or strips[side] % (2 * lanes))
-                and count_of(own) * down_strips * block // per_block < threads
-            ):
-                strips[side], block = strips[side] // 2, block * 2
-            keeps = keeps_W or (owns and count_of(own) >= 4)
-            return (
-                tiles,
-                tuple(own),
-                (*strips, block, threads if owns else per_round, parts),
-                (keeps,),
-            )
-        # Narrow strips make more items of a filter gradient, and do not change its sums.
-        channels, block = (geometry.coarse_channels, geometry.fine_channels), per_block
-        for side, least in (0, 2 * lanes), (1, 2 * lanes), (0, lanes):
-            if (
-                ceil_div(channels[0], strips[0] * block) * ceil_div(channels[1], strips[1])
-                < threads
-            ):
-                strips[side], block = min(strips[side], least), 1
-        return tiles, tuple(box), (*strips, block, per_round, parts), (False,)
+    def _shrunk_threads(self) -> int:
+        if self.is_gradient or not self._is_cramped(16):
+            return 0
+        small = self._smaller(min(ceil_div(16 * LEAST_TILES * 3 // 2, math.prod(self.box)), 16))
+        busy = int(self.all_tiles * self.geometry.groups / self._least_tiles)
+        return min(self._owners(small), busy)
 
-    shrunk_threads = 0
-    if not is_gradient and shared_bytes + 16 * thread_bytes > vectors.room:
-        small = smaller(min(ceil_div(16 * ceil_div(LEAST_TILES * 3, 2), math.prod(box)), 16))
-        shrunk_threads = min(owners(small), int(total_tiles * geometry.groups / least))
+    @property
+    def _least_tiles(self) -> float:
+        """For a thread's own boxes, which read all of W's spectra. Else it exchanges the boxes'."""
+        even_point = self.down * self.across / (self.down + self.across)
+        return max(even_point / EXCHANGE_COST[self.lasts], LEAST_TILES)
 
-    items = geometry.groups * boxes * across_strips * 3  # Threads also share a strip's points.
-    if is_gradient:
-        items = ceil_div(down, lanes) * ceil_div(geometry.fine_channels, 2 * lanes)
-        items = geometry.groups * parts if parts > 1 else items
-    name = "winograd " + "x".join(map(str, tiles[1:]))
-    crowding = 1 if W_bytes <= OWN_BOX_BYTES // 2 else CROWDING
-    kept = lasts * W_bytes // vectors.item_bytes
-    yield Schedule(
-        name.strip(),
-        "winograd",
-        sizes,
-        terms,
-        thread_bytes,
-        items,
-        shared_bytes,
-        reals,
-        crowding=crowding,
-        kept=kept,
-        shrunk_threads=shrunk_threads,
-    )
+    def _is_cramped(self, threads: int) -> bool:
+        return self.shared_bytes + threads * self.thread_bytes > self.vectors.room
+
+    def _owners(self, box: list[int]) -> int:
+        """The most threads that can each keep such a box."""
+        if self.W_bytes > KEPT_BYTES:
+            return 0
+        room = self.vectors.room - self.W_bytes * (not self.lasts)
+        return room // (self.panel_bytes + math.prod(box) * self.tile_bytes)
+
+    def _count(self, box: list[int]) -> int:
+        """Of such boxes, in all groups."""
+        these, usual = (math.prod(map(ceil_div, self.counts, each)) for each in (box, self.box))
+        return self.boxes * self.geometry.groups * these // usual
+
+    def _smaller(self, sixteenths: int) -> list[int]:
+        """A share of the usual box. Cuts that overlap would change the sums."""
+        box = self.box
+        if any(line.overlap for line in self.lines):
+            return [even(self.counts[0], max(box[0] * sixteenths // 16, 1)), *box[1:]]
+        return self._fitted(math.prod(box) * sixteenths // 16) if sixteenths < 16 else box
+
+    def _fitted(self, tiles: int) -> list[int]:
+        return fit_box(self.counts, [0] * len(self.lines), self.cut_costs, max(tiles, 1))
 
 
 def _strip(channels: int, phases: int, vectors: Vectors) -> int:
