@@ -53,6 +53,7 @@ CLASSES = {
     "large kernel": Layer((5, 10, 15), 10, (2, 4, 6), 5, c_out=1),
     "long 1-D": Layer((1500,), 16, 8, 4, c_in=40, c_out=20),
     "tiny map": Layer((2, 2), 4, 2, 1, batch=3, c_in=300, c_out=170),
+    "one pixel": Layer((1, 1), 4, 1, 0, batch=3, c_in=100, c_out=170),
     "wide dilation": Layer((17, 17), 3, 1, 12, dilate=12, c_in=96, c_out=128),
     "groups": Layer((12, 12), 3, 1, 1, c_in=96, c_out=64, groups=2),
 }
@@ -139,13 +140,17 @@ def test_classes_of_shape(backend, name):
     [
         ("wide 3x3", "winograd"),
         ("depthwise", "direct"),
-        ("tiny map", "gemm"),
+        ("one pixel", "gemm"),
         ("wide dilation", "panels"),
         ("small depthwise", "depthwise"),
     ],
 )
 def test_each_method_has_its_class(backend, name, method):
+    """Also on the instruction sets that this processor lacks."""
     layer = CLASSES[name]
+    task = problem(layer)._replace(device=CPU).typical()
+    for level in ("avx512", 64, 32), ("avx2", 32, 16), ("baseline", 16, 16):
+        assert cpu.options(task, native.Level(*level))[0].schedule.method == method, level
     assert f"(y): native, {method}" in chainer_deconv.explain(*layer.arrays()[:3], **layer.options)
 
 
