@@ -1,4 +1,4 @@
-"""Time each patched layer against stock Chainer's, from tiny arrays to large ones."""
+"""Time each patched layer against stock Chainer's, or against a copy of its bytes."""
 
 import argparse
 import contextlib
@@ -10,6 +10,7 @@ from typing import Any
 import chainer
 import chainer.functions as F
 import numpy as np
+import torch
 
 import chainer_deconv
 from benchmarks import report
@@ -23,6 +24,18 @@ SHAPES = [
     (8, 64, 56, 56),
 ]
 GPU_SHAPES = [(64, 2048, 8, 8), (8, 4, 1024, 1024), (128, 64, 56, 56)]
+# Too large for any cache, and for Python's share to count.
+FLOOR_SHAPES = {
+    False: [(256, 512, 16, 16), (32, 64, 128, 128), (8, 4, 1024, 1024)],
+    True: [(2048, 512, 16, 16), (256, 64, 128, 128), (64, 4, 1024, 1024)],
+}
+# What both passes must read and write, in arrays of x's size. A norm reads its inputs twice.
+TRAFFIC = {
+    **dict.fromkeys(["batch norm", "group norm"], 8),
+    **dict.fromkeys(["relu", "leaky_relu", "elu", "tanh", "softmax"], 5),
+    **{"max pooling": 3, "average pooling": 2.5, "global pooling": 2, "concat": 7},
+    **{"unpooling": 10, "resize": 10, "depth2space": 4, "MomentumSGD": 5, "Adam": 7},
+}
 
 
 def _of_channels(x: Any, count: int) -> list[Any]:
@@ -97,19 +110,37 @@ def speed_up(call: Callable[[], object], wait: Callable[[], object]) -> float:
     return best[0] / best[1]
 
 
+def over_floor(
+    call: Callable[[], object], x: Any, traffic: float, wait: Callable[[], object]
+) -> float:
+    def seconds(call: Callable[[], object]) -> float:
+        return min(timeit.repeat(lambda: (call(), call(), wait()), wait, repeat=5, number=1))
+
+    target = torch.empty_like(source := torch.from_dlpack(x))
+    return seconds(call) / (seconds(lambda: target.copy_(source)) * traffic / 2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.patched", description=__doc__)
     parser.add_argument("--gpu", action="store_true", help="use GPU 0 instead of the CPU")
-    on_gpu = parser.parse_args().gpu
-    xp, shapes = (chainer.cuda.cupy, SHAPES[::2] + GPU_SHAPES) if on_gpu else (np, SHAPES)
-    wait = xp.cuda.runtime.deviceSynchronize if on_gpu else lambda: None
+    parser.add_argument("--floor", action="store_true", help="compare with a copy, not with stock")
+    arguments = parser.parse_args()
+    xp, shapes = (chainer.cuda.cupy, SHAPES[::2] + GPU_SHAPES) if arguments.gpu else (np, SHAPES)
+    shapes = FLOOR_SHAPES[arguments.gpu] if arguments.floor else shapes
+    wait = xp.cuda.runtime.deviceSynchronize if arguments.gpu else lambda: None
     makers = {name: functools.partial(passes, layer) for name, layer in LAYERS.items()}
     for name in "SGD", "MomentumSGD", "RMSprop", "Adam":
         makers[name] = functools.partial(update, getattr(chainer.optimizers, name))
-    arrays = [xp.asarray(np.random.default_rng(0).standard_normal(s, "f")) for s in shapes]
-    rows = [["forward + backward, over stock", *("x".join(map(str, shape)) for shape in shapes)]]
-    for name, make in makers.items():
-        rows.append([name, *(report.number(speed_up(make(x), wait)) for x in arrays)])
+    arrays = [xp.random.default_rng(0).standard_normal(shape, "f") for shape in shapes]
+    title = "forward + backward, " + ("times the floor" if arguments.floor else "over stock")
+    rows = [[title, *("x".join(map(str, shape)) for shape in shapes)]]
+    for name in TRAFFIC if arguments.floor else makers:
+        if arguments.floor:
+            with chainer_deconv.patch():
+                ratios = [over_floor(makers[name](x), x, TRAFFIC[name], wait) for x in arrays]
+        else:
+            ratios = [speed_up(makers[name](x), wait) for x in arrays]
+        rows.append([name, *map(report.number, ratios)])
     print(report.rst_table(rows))
 
 
