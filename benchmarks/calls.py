@@ -65,11 +65,12 @@ def cases(machine: Machine) -> Iterator[Case]:
         ]
         return [each for block in layers for each in block]
 
-    def updates(count: int) -> Run:
+    def updates(count: int, all_train: bool = True) -> Run:
         model = chainer.ChainList(*[L.Bias(0, (64,)) for _ in range(count)]).to_device(device)
         optimizer = chainer.optimizers.MomentumSGD().setup(model)
         for number, parameter in enumerate(model.params()):
             parameter.grad, parameter.update_rule.hyperparam.lr = draw(64), 0.01 / (1 + number)
+            parameter.update_rule.enabled = all_train or number % 2 == 0
         return lambda: [optimizer.update() for _ in range(1000 // count)] and model[0].b.array
 
     def repeated(layer: Callable[[Any], Any], *shape: int, count: int = 20) -> Run:
@@ -123,6 +124,7 @@ def cases(machine: Machine) -> Iterator[Case]:
         2,
     )
     yield Case("100 rates", bind(updates, 100), 1)
+    yield Case("100 rates, every other one off", bind(updates, 100, False), 1)
     yield Case("one parameter", bind(updates, 1), 0.95)
     yield Case("small arrays", bind(repeated, lambda x: F.tanh(x * 0.5 + x), 4, 8, count=300), 0.95)
     yield Case(

@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,89 +9,47 @@ from chainer import Link, Parameter
 from chainer.optimizer import GradientMethod, Optimizer
 from chainer.optimizer_hooks import WeightDecay
 
-from chainer_deconv.core.dtypes import Array
-from chainer_deconv.core.errors import DECLINES
-from chainer_deconv.devices import CPU, device_of, find_device
+from chainer_deconv.devices import CPU, device_of
 from chainer_deconv.graph.guards import Guard, guard_of
-from chainer_deconv.graph.quick import ARRAYS, gradient_of
+from chainer_deconv.graph.quick import ARRAYS
 from chainer_deconv.graph.rules import numbers
 from chainer_deconv.operators import channel_sum, update
 from chainer_deconv.patching import update_rules
 from chainer_deconv.patching.conditions import require, require_floats
 from chainer_deconv.patching.table import Row, decline, declining
-from chainer_deconv.patching.update_rules import RECIPES, is_small, require_columns
+from chainer_deconv.patching.update_rules import RECIPES, require_columns
+from chainer_deconv.patching.update_runs import (
+    DECAY,
+    OF_HOOKS,
+    OF_PARAMETER,
+    PARAMETER,
+    WITH_RULE,
+    are_apart,
+    are_few,
+    arrays_of,
+    gradients_of,
+    in_runs,
+    require_stock,
+)
 
-_SCALES = type(None), int, float, np.number
-_FEW = 4  # Chainer updates fewer small parameters before a launch for all is prepared.
-
-_PARAMETER = Guard(Parameter, names=("update", "cleargrad", "grad", "array", "data"))
-_DECAY = Guard(WeightDecay)
 _LINK = Guard(Link, names=["cleargrads"])
 _UPDATE = Guard(GradientMethod, names=["update", "reallocate_cleared_grads"])
 _OPTIMIZER = Guard(GradientMethod, names=["call_hook", "check_nan_in_grads"])
 _REALLOCATE = GradientMethod.reallocate_cleared_grads
-_METHODS = frozenset(("update", "update_core", "update_core_cpu", "update_core_gpu", "cleargrad"))
 
-_FACTS = "__class__", "_layout", "_loss_scale"
-_HOOKS = "_hookable._pre_update_hooks", "_hookable._post_update_hooks"
-_RULE_FACTS = "__class__", "enabled", "_use_fp32_update", "_state.__class__", *_HOOKS
-_OF_PARAMETER = operator.attrgetter(*_FACTS)
-_WITH_RULE = operator.attrgetter(*_FACTS, *[f"update_rule.{name}" for name in _RULE_FACTS])
 _OF_STEP = operator.attrgetter("t", "hyperparam.__dict__")
-
-
-def _arrays(parameters: list[Any]) -> list[Array]:
-    return [parameter._data[0] for parameter in parameters]
-
-
-def _gradients(parameters: list[Any]) -> list[Array]:
-    """As `gradient_of`, without a call for each."""
-    return [p._grad if p._grad_var is None else p._grad_var._data[0] for p in parameters]
-
-
-def _in_runs(
-    parameters: list[Any],
-    facts: Callable[[Any], Any],
-    together: Callable[[list[Any]], None],
-    owner: Any,
-) -> Iterator[Any]:
-    """Update neighbours with equal facts together, in order. It yields those that Chainer must."""
-    try:
-        placement = device_of(parameters[0]._data[0]).placement
-        columns = map(placement, _arrays(parameters)), map(placement, _gradients(parameters))
-        found = zip(map(facts, parameters), *columns, strict=True)
-        lengths = [len([*run]) for _, run in itertools.groupby(found)]
-    except (AttributeError, IndexError, ValueError):  # Some are of another kind.
-        lengths = [1] * len(parameters)
-    for first, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0)):
-        parameter = parameters[first]
-        try:
-            array = parameter._data[0]
-            device = (
-                type(parameter) is Parameter and parameter._layout is None and find_device(array)
-            )
-            is_plain = (
-                device and device.can_update(array) and device.can_update(gradient_of(parameter))
-            )
-            require(
-                is_plain and isinstance(parameter._loss_scale, _SCALES), "a parameter is unusual"
-            )
-            together(parameters[first:stop])
-        except DECLINES as reason:
-            decline(owner or parameter.update_rule, reason)
-            yield from parameters[first:stop]
 
 
 def _update_alike(parameters: list[Any]) -> None:
     rules, scale = [parameter.update_rule for parameter in parameters], parameters[0]._loss_scale
     rule = rules[0]
     require(type(rule) in RECIPES and rule.enabled, "it has no kernel here, or is turned off")
-    require(not any(operator.attrgetter(*_HOOKS)(rule)), "it has hooks")
-    _require_stock([*parameters, *rules], _PARAMETER, guard_of(type(rule)))
+    require(not any(OF_HOOKS(rule)), "it has hooks")
+    require_stock([*parameters, *rules], PARAMETER, guard_of(type(rule)))
     require(len(set(map(id, rules))) == len(rules), "a parameter comes twice")
     device, masters, copies = device_of(first := parameters[0].array), parameters, []
-    gradients = _gradients(parameters)
-    require(scale is None or _are_apart(gradients), "its gradients share memory")
+    gradients = gradients_of(parameters)
+    require(scale is None or are_apart(gradients), "its gradients share memory")
     with device.current():
         if rule._use_fp32_update and first.dtype == np.float16:
             masters = [_master(parameter) for parameter in parameters]
@@ -103,7 +60,7 @@ def _update_alike(parameters: list[Any]) -> None:
             each._init_states(master)
     name, keys, hyperparameters = _recipe(rules, masters[0].dtype)
     columns = [
-        _arrays(masters),
+        arrays_of(masters),
         gradients,
         *[[each._state.get(key) for each in rules] for key in keys],
     ]
@@ -136,21 +93,6 @@ def _recipe(rules: list[Any], dtype: Any) -> tuple[str, tuple[str, ...], list[tu
     return name, keys, hyperparameters
 
 
-def _are_apart(arrays: list[Array]) -> bool:
-    """Chainer divides each gradient as its turn comes, so one that is shared is divided twice."""
-    if not all(each.flags.c_contiguous for each in arrays):
-        return not any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2)))
-    address = device_of(arrays[0]).address
-    spans = sorted((address(each), each.nbytes) for each in arrays)
-    return all(start + size <= later for (start, size), (later, _) in itertools.pairwise(spans))
-
-
-def _require_stock(owners: Iterable[Any], *guards: Guard) -> None:
-    for guard in guards:
-        require(not (fault := guard()), str(fault))
-    require(all(map(_METHODS.isdisjoint, map(vars, owners))), "the program has replaced a method")
-
-
 def _master(parameter: Any) -> Any:
     if (rule := parameter.update_rule)._fp32_param is None:
         rule._fp32_param = Parameter(parameter.array.astype(np.float32), name=parameter.name)
@@ -158,10 +100,8 @@ def _master(parameter: Any) -> Any:
 
 
 def _update_all(parameters: list[Any]) -> None:
-    if len(parameters) >= _FEW or not all(
-        is_small(each.update_rule, each._data[0]) for each in parameters
-    ):
-        parameters = _in_runs(parameters, _WITH_RULE, _update_alike, None)  # type: ignore[assignment]
+    if not are_few(parameters):
+        parameters = in_runs(parameters, WITH_RULE, _update_alike, None)  # type: ignore[assignment]
     for parameter in parameters:
         parameter.update()
 
@@ -175,7 +115,7 @@ def backpropagate(optimizer: Any, loss: Any, scale: float | None) -> None:
 def _fill_gaps(optimizer: Any, parameters: list[Any]) -> list[Any]:
     """Give each a gradient. Chainer's method would walk the whole model to find none missing."""
     is_replaced = getattr(optimizer.reallocate_cleared_grads, "__func__", None) is not _REALLOCATE
-    if is_replaced or type(None) in map(type, _gradients(parameters)):
+    if is_replaced or type(None) in map(type, gradients_of(parameters)):
         optimizer.reallocate_cleared_grads()
     return parameters
 
@@ -204,20 +144,20 @@ def _optimize(
 
 def _call_hook(stock: Any, optimizer: Any, hook: Any) -> None:
     def decay(parameters: list[Any]) -> None:
-        require_columns(columns := [_gradients(parameters), _arrays(parameters)])
+        require_columns(columns := [gradients_of(parameters), arrays_of(parameters)])
         rate, scale = numbers(hook.rate, parameters[0]._loss_scale or 1)
         update.run("sgd", columns, [(-rate * scale,)] * len(parameters))
 
-    if type(hook) is not WeightDecay or _DECAY() or _OPTIMIZER():
+    if type(hook) is not WeightDecay or DECAY() or _OPTIMIZER():
         return stock(optimizer, hook)  # type: ignore[no-any-return]
-    for parameter in _in_runs(
-        _fill_gaps(optimizer, list(optimizer.target.params())), _OF_PARAMETER, decay, hook
+    for parameter in in_runs(
+        _fill_gaps(optimizer, list(optimizer.target.params())), OF_PARAMETER, decay, hook
     ):
         hook(parameter.update_rule, parameter)
 
 
 def _clear_gradients(link: Any) -> None:
-    _require_stock((), _PARAMETER, _LINK)
+    require_stock((), PARAMETER, _LINK)
     for parameter in link.params():
         if (
             type(parameter) is Parameter
@@ -238,7 +178,7 @@ def _check_gradients(stock: Any, optimizer: Any) -> None:
 
 def _sum_gradients(optimizer: Any) -> None:
     """For dynamic loss scaling. If a sum is finite, so is every term. A GPU is waited for once."""
-    _require_stock((), _OPTIMIZER)
+    require_stock((), _OPTIMIZER)
     totals = []
     for parameter in optimizer.target.params():
         require_floats(gradient := parameter.grad)

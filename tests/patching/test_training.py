@@ -181,6 +181,67 @@ def test_a_rule_with_a_hook_and_a_rate_of_its_own(kernels):
     )  # That rule, and those on either side of the one that is off.
 
 
+def taking_turns(case, xp=np):
+    """Every other parameter is of another kind."""
+    model = chainer.ChainList(*[L.Bias(shape=(5,)) for _ in range(8)])
+    for index, parameter in enumerate(model.params()):
+        parameter.array = np.full(5, index + 1, "e" if case == "dtype" and index % 2 else "f")
+    optimizer = optimizers.MomentumSGD(0.1).setup(model.to_device(-1 if xp is np else 0))
+    for index, parameter in enumerate(model.params()):
+        parameter.grad = xp.ones_like(parameter.array)
+        parameter.update_rule.enabled = not (case == "off" and index % 2)
+        if case == "decay" and index % 2:
+            parameter.update_rule.add_hook(optimizer_hooks.WeightDecay(0.5))
+    return optimizer
+
+
+@pytest.mark.parametrize(("case", "launches"), [("dtype", 2), ("off", 1), ("decay", 1)])
+def test_parameters_that_take_turns_share_launches(backend, kernels, case, launches):
+    found, wanted = taking_turns(case, backend.xp), taking_turns(case)
+    wanted.update()
+    with chainer_deconv.using_backend(None), chainer_deconv.patch():
+        found.update()
+    assert_same(found, wanted, 1e-3)
+    by_themselves = 4 * (case == "decay" and backend.xp is np)
+    assert kernels.count("momentum_sgd") == launches + by_themselves
+
+
+@pytest.mark.parametrize("case", ["dtype", "off", "decay"])
+def test_a_hook_of_the_program_sees_the_updates_in_order(kernels, case):
+    def seen():
+        values, parameters = [], [*(optimizer := taking_turns(case)).target.params()]
+        parameters[4].update_rule.add_hook(
+            lambda *_: values.extend(float(each.array[0]) for each in parameters), "look"
+        )
+        optimizer.update()
+        return values
+
+    with chainer_deconv.patch():
+        found = seen()
+    assert found == pytest.approx(seen(), 1e-3)
+
+
+def test_a_parameter_without_an_array_among_those_that_take_turns(kernels):
+    found = []
+    for families in None, []:
+        (model := taking_turns("dtype").target).append(lazy := L.Linear(None, 3))
+        lazy.cleargrads()
+        with chainer_deconv.patch(only=families):
+            optimizers.SGD().setup(model).update()
+        found.append(np.concatenate([link.b.array for link in model]))
+    assert_close(*found, 1e-3)
+
+
+def test_tied_parameters_that_take_turns_keep_their_order(kernels):
+    found = []
+    for families in None, []:
+        found.append(optimizer := taking_turns("decay"))
+        optimizer.target[2].b.array = optimizer.target[1].b.array
+        with chainer_deconv.patch(only=families):
+            optimizer.update()
+    assert_same(*found, 1e-6)
+
+
 @pytest.mark.parametrize("has_master", [True, False])
 @pytest.mark.parametrize("scale", [None, 64, "dynamic"])
 @pytest.mark.parametrize("name", ["momentum_sgd", "adam", "rmsprop"])

@@ -194,6 +194,13 @@ class ElementwiseKernel:
     def __call__(self, *arguments):
         return getattr(self, self.name)(*arguments)
 
+    def weight_decay(self, p, rate, g):
+        g += rate * p
+
+    def momentum_sgd(self, grad, lr, momentum, param, v):
+        v[...] = momentum * v - lr * grad
+        param += v
+
     def dropout_fwd(self, x, draws, scale, ratio):
         return (mask := ((draws >= ratio) * scale).astype(x.dtype)), x * mask
 
