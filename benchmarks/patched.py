@@ -95,7 +95,15 @@ def update(kind: Any, x: Any) -> Callable[[], object]:
     return lambda: optimizer.update()  # A bound method would stay stock's.
 
 
-def speed_up(call: Callable[[], object], wait: Callable[[], object]) -> float:
+MAKERS = {name: functools.partial(passes, layer) for name, layer in LAYERS.items()} | {
+    name: functools.partial(update, getattr(chainer.optimizers, name))
+    for name in ("SGD", "MomentumSGD", "RMSprop", "Adam")
+}
+
+
+def over_stock(name: str, x: Any, wait: Callable[[], object]) -> float:
+    call = MAKERS[name](x)
+
     def seconds(repeats: int) -> float:
         return timeit.timeit(
             lambda: ([call() is None for _ in range(repeats)], wait()), wait, number=1
@@ -110,14 +118,14 @@ def speed_up(call: Callable[[], object], wait: Callable[[], object]) -> float:
     return best[0] / best[1]
 
 
-def over_floor(
-    call: Callable[[], object], x: Any, traffic: float, wait: Callable[[], object]
-) -> float:
+def over_floor(name: str, x: Any, wait: Callable[[], object]) -> float:
     def seconds(call: Callable[[], object]) -> float:
         return min(timeit.repeat(lambda: (call(), call(), wait()), wait, repeat=5, number=1))
 
     target = torch.empty_like(source := torch.from_dlpack(x))
-    return seconds(call) / (seconds(lambda: target.copy_(source)) * traffic / 2)
+    with chainer_deconv.patch():
+        own = seconds(MAKERS[name](x))
+    return own / (seconds(lambda: target.copy_(source)) * TRAFFIC[name] / 2)
 
 
 def main() -> None:
@@ -126,21 +134,14 @@ def main() -> None:
     parser.add_argument("--floor", action="store_true", help="compare with a copy, not with stock")
     arguments = parser.parse_args()
     xp, shapes = (chainer.cuda.cupy, SHAPES[::2] + GPU_SHAPES) if arguments.gpu else (np, SHAPES)
-    shapes = FLOOR_SHAPES[arguments.gpu] if arguments.floor else shapes
     wait = xp.cuda.runtime.deviceSynchronize if arguments.gpu else lambda: None
-    makers = {name: functools.partial(passes, layer) for name, layer in LAYERS.items()}
-    for name in "SGD", "MomentumSGD", "RMSprop", "Adam":
-        makers[name] = functools.partial(update, getattr(chainer.optimizers, name))
+    title, names, ratio = "over stock", MAKERS, over_stock
+    if arguments.floor:
+        title, names, ratio = "times the floor", TRAFFIC, over_floor
+        shapes = FLOOR_SHAPES[arguments.gpu]
     arrays = [xp.random.default_rng(0).standard_normal(shape, "f") for shape in shapes]
-    title = "forward + backward, " + ("times the floor" if arguments.floor else "over stock")
-    rows = [[title, *("x".join(map(str, shape)) for shape in shapes)]]
-    for name in TRAFFIC if arguments.floor else makers:
-        if arguments.floor:
-            with chainer_deconv.patch():
-                ratios = [over_floor(makers[name](x), x, TRAFFIC[name], wait) for x in arrays]
-        else:
-            ratios = [speed_up(makers[name](x), wait) for x in arrays]
-        rows.append([name, *map(report.number, ratios)])
+    rows = [[f"forward + backward, {title}", *("x".join(map(str, shape)) for shape in shapes)]]
+    rows += [[name, *(report.number(ratio(name, x, wait)) for x in arrays)] for name in names]
     print(report.rst_table(rows))
 
 
