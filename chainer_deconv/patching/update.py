@@ -49,6 +49,7 @@ def _update_alike(parameters: list[Any]) -> None:
     require(len(set(map(id, rules))) == len(rules), "a parameter comes twice")
     device, masters, copies = device_of(first := parameters[0].array), parameters, []
     gradients = gradients_of(parameters)
+    # Chainer divides each gradient as its turn comes, so one that is shared is divided twice.
     require(scale is None or are_apart(gradients), "its gradients share memory")
     with device.current():
         if rule._use_fp32_update and first.dtype == np.float16:

@@ -100,7 +100,7 @@ def _gathered(parameters: list[Any]) -> list[Any]:
     try:
         require({*map(type, parameters + rules + hooks)} <= _STOCK, "the program's code runs")
         require_stock(parameters + rules, PARAMETER, DECAY, *map(guard_of, {*map(type, rules)}))
-        if hooks:  # Only one of two tied arrays may have a hook, while their dtypes are equal.
+        if hooks:  # Sorting by hooks could swap two tied arrays. Sorting by dtype cannot.
             require_floats(*(arrays := arrays_of(parameters) + gradients_of(parameters)))
             require(all(a.flags.c_contiguous for a in arrays) and are_apart(arrays), "tied arrays")
     except DECLINES:
@@ -109,7 +109,7 @@ def _gathered(parameters: list[Any]) -> list[Any]:
 
 
 def are_apart(arrays: list[Array]) -> bool:
-    """Chainer divides each gradient as its turn comes, so one that is shared is divided twice."""
+    """Whether no two share memory."""
     if not all(each.flags.c_contiguous for each in arrays):
         return not any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2)))
     address = device_of(arrays[0]).address
