@@ -154,6 +154,11 @@ def test_each_method_has_its_class(backend, name, method):
     assert f"(y): native, {method}" in chainer_deconv.explain(*layer.arrays()[:3], **layer.options)
 
 
+def test_a_tiny_map_gets_the_gemm_with_avx512(backend):
+    task = problem(CLASSES["tiny map"])._replace(device=CPU).typical()
+    assert cpu.options(task, native.Level("avx512", 64, 32))[0].schedule.method == "gemm"
+
+
 @pytest.mark.parametrize("level", native.levels())
 def test_float16_conversions_are_exact(backend, monkeypatch, level):
     monkeypatch.setenv("CHAINER_DECONV_SIMD", level)
