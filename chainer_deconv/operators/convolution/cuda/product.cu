@@ -122,14 +122,14 @@ KERNEL_NAMED(arrange, 256, 1) {
 // together in W, and in different banks.
 template <class Visit>
 INLINE void each_gathered(Visit visit) {
-  constexpr int VEC4S = UPWARD ? 1 : 8, ACROSS = THREADS / 4 / VEC4S;  // at a time
+  constexpr int VEC4S = UPWARD ? 1 : 8, ABREAST = THREADS / 4 / VEC4S;  // at a time
   const int thread = opaque(threadIdx.x), first_vec4 = thread / 4 % VEC4S,
             first_column = thread / 4 / VEC4S;
   UNROLLED(down, ceil_div(2 * STEPS, VEC4S))
-    UNROLLED(across, ceil_div(COLUMNS, ACROSS)) {
-      const int vec4 = first_vec4 + down * VEC4S, column = first_column + across * ACROSS;
+    UNROLLED(across, ceil_div(COLUMNS, ABREAST)) {
+      const int vec4 = first_vec4 + down * VEC4S, column = first_column + across * ABREAST;
       if ((2 * STEPS % VEC4S == 0 || vec4 < 2 * STEPS) &&
-          (COLUMNS % ACROSS == 0 || column < COLUMNS))
+          (COLUMNS % ABREAST == 0 || column < COLUMNS))
         visit(vec4, thread % 4, column);
     }
 }
