@@ -36,8 +36,8 @@ BOUND_BY_MEMORY = {
     "normalization/kernels.cu": {"PARAMETER_BYTES": 4},
     "pointwise/kernel.cu": {"CHOSEN": 0, "INPUTS": 3, "AXES": 6}
     | {f"{name}_BYTES": 2 for name in ("RESULT", "A", "B", "C")},
-    "resampling/kernel.cu": {"MODE": 0, "AXES": 2, "THREAD_PLANES": 8, "WARP_PLANES": 4},
-    "softmax/kernels.cu": {},
+    "resampling/kernel.cu": {"MODE": 0, "AXES": 2, "PLANES": 8},
+    "softmax/kernels.cu": {"HELD": 16},
     "update/kernel.cu": {"CHOSEN": 0, "STATES": 2, "GRADIENT_BYTES": 2, "TENSORS": 55},
 }
 

@@ -8,6 +8,7 @@ import pytest
 from reference import assert_close, scattered
 
 from chainer_deconv.operators import resampling
+from chainer_deconv.operators.resampling import cuda
 from chainer_deconv.operators.resampling.taps import Interpolation, Windows
 
 pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
@@ -109,6 +110,24 @@ def test_windows_that_a_warp_shares(backend, kernel, dtype):
     assert_close(sums(backend, x + 1, lines), stacked.mean(0) + 1)
     y, taps = run(backend, "maxima", x, lines)
     assert (y == stacked.max(0)).all() and (taps == stacked.argmax(0)).all()
+
+
+@pytest.mark.parametrize("kernel", [2, 20])
+@pytest.mark.parametrize("planes", [7, 9, 24, 37, 65])
+def test_planes_in_rounds(backend, monkeypatch, planes, kernel):
+    """Here even a small array counts as one that fills a GPU."""
+    monkeypatch.setattr(cuda, "_FILLING", 1)
+    x = np.random.default_rng(planes).standard_normal((planes, 1, 43), "f")
+    lines = (Windows(43, 43 // kernel, kernel, kernel, 0, "one"),)
+    stacked = np.stack(padded_taps(x, lines, 0)[1])
+    assert_close(sums(backend, x, lines), stacked.sum(0))
+    y, taps = run(backend, "maxima", x, lines)
+    assert (y == stacked.max(0)).all() and (taps == stacked.argmax(0)).all()
+    assert (run(backend, "at_taps", x, taps, lines) == y).all()
+    gx, views = padded_taps(np.zeros_like(x), lines, 0)
+    for number, view in enumerate(views):
+        view += y * (taps == number)
+    assert (run(backend, "at_taps", y, taps, lines, transposed=True) == gx).all()
 
 
 def test_a_long_window_keeps_its_digits(backend):
