@@ -5,6 +5,7 @@ import pytest
 from reference import assert_close, scattered
 
 from chainer_deconv.operators import softmax
+from chainer_deconv.operators.softmax import cuda
 
 pytestmark = pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 
@@ -48,10 +49,16 @@ def test_a_label_out_of_range_is_not_passed_over(backend, label):
             softmax.cross_entropy(*arrays, -1)
 
 
-def test_many_classes_of_few_pixels(backend):
-    x, gy = np.random.default_rng(0).standard_normal((2, 3, 70, 9))
+@pytest.mark.parametrize("pixels", [3, 9, 70])
+@pytest.mark.parametrize("classes", [4, 7, 16, 17, 40, 70, 200, 600])
+def test_classes_that_threads_share(backend, monkeypatch, classes, pixels):
+    """The last number of pixels counts as one that fills a GPU."""
+    monkeypatch.setattr(cuda, "_FILLING", 100)
+    x, gy = np.random.default_rng(0).standard_normal((2, 3, classes, pixels))
     y = np.exp(x) / np.exp(x).sum(1, keepdims=True)
-    found, losses = softmax.cross_entropy(*backend.send(x, np.full((3, 9), 69), None), -1)
+    found, losses = softmax.cross_entropy(
+        *backend.send(x, np.full((3, pixels), classes - 1), None), -1
+    )
     assert_close(found, y)
-    assert_close(losses, -np.log(y[:, 69]))
+    assert_close(losses, -np.log(y[:, -1]))
     assert_close(softmax.gradient(*backend.send(y, gy)), y * (gy - (y * gy).sum(1, keepdims=True)))

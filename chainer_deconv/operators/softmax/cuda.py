@@ -5,14 +5,15 @@ from typing import Any, cast
 
 from chainer_deconv.core.dtypes import Array, Dtype, sum_dtype
 from chainer_deconv.core.errors import Refusal
-from chainer_deconv.core.integers import ceil_div
+from chainer_deconv.core.integers import ceil_div, power_of_two
 from chainer_deconv.core.settings import Settings
 from chainer_deconv.devices.cuda import packets
 from chainer_deconv.devices.cuda.device import Gpu, by_value
 from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars, Task
 
 _FILE = "operators/softmax/kernels.cu"
-_FEW = 8  # pixels, or classes
+_FEW = 8  # pixels
+_HELD = 16  # classes that a thread keeps in registers
 _FILLING = 1 << 17  # threads that keep a large GPU busy
 
 
@@ -23,7 +24,7 @@ def candidates(task: Task, settings: Settings) -> list[Candidate]:
 
 def _counting(task: Task) -> Routine:
     device, blocks = cast(Gpu, task.device), ceil_div(task.size, packets.THREADS)
-    kernel = device.kernel(packets.source(_FILE, 4), "counted")
+    kernel = device.kernel(packets.source(_FILE, 4, HELD=_HELD), "counted")
 
     def run(inputs: Arrays, outputs: Arrays, scalars: Scalars) -> None:
         labels, numbers = device.packed(inputs[0], device.index_dtype), (task.size, *scalars)
@@ -37,12 +38,15 @@ def _routine(task: Task) -> Routine:
     device, (shape, dtype) = cast(Gpu, task.device), task.outputs[0]
     if shape[1] >= 1 << 24:
         raise Refusal("there are too many classes")
-    source = packets.source(_FILE, dtype.itemsize)
+    samples, classes, pixels = shape
+    # Where pixels are few, more threads share the classes.
+    share = _HELD if pixels >= _FEW and samples * pixels >= _FILLING else packets.IN_FLIGHT
+    team = min(power_of_two(ceil_div(classes, share)), packets.WARP)
+    teams = packets.THREADS // team
+    source = packets.source(_FILE, dtype.itemsize, HELD=_HELD)
     kernel = device.kernel(source, "softmax" if task.title == "cross_entropy" else task.title)
-    is_spread = shape[1] >= 2 * packets.WARP and shape[2] >= _FEW and shape[0] * shape[2] < _FILLING
-    team, real = packets.WARP if is_spread or shape[2] < _FEW < shape[1] else 1, sum_dtype(dtype)
-    grid = ceil_div(shape[0] * shape[2] * team, packets.THREADS)
-    sizes, null = by_value((*shape, team, int(is_spread)), "i8"), device.null
+    apart, grid = teams if pixels >= _FEW and team > 1 else 1, ceil_div(samples * pixels, teams)
+    sizes, null, real = by_value((*shape, team, teams, apart), "i8"), device.null, sum_dtype(dtype)
 
     def pointer(array: Array, dtype: Dtype) -> Any:
         return null if array is None else device.packed(array, dtype).data

@@ -84,7 +84,7 @@ def test_a_kernel_gets_the_shared_memory_that_it_needs(dynamic):
     from chainer_deconv.devices.cuda import packets
     from chainer_deconv.devices.cuda.device import by_value
 
-    device, source = devices.gpu(0), packets.source("operators/softmax/kernels.cu", 4)
+    device, source = devices.gpu(0), packets.source("operators/softmax/kernels.cu", 4, HELD=1)
     if dynamic > device.limits.shared_per_block:
         with pytest.raises(Refusal, match="bytes of shared memory"):
             device.kernel(source, "counted", dynamic)
