@@ -159,3 +159,20 @@ def test_broadcasts_and_crops(backend, seed):
         pairs.append((whole[crop].astype(float), backend.send(whole)[0][crop]))
     (a, b, c), sent = zip(*pairs, strict=True)
     assert_close(pointwise.run("multiply_add", *sent), np.asarray(a * b + c))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_packets_from_any_places(backend, seed):
+    """The axes of the inputs lie in any order, and may have steps. Several can make one packet."""
+    random, dtype = np.random.default_rng(seed), "efd"[seed % 3]
+    shape, pairs = random.choice([2, 2, 3, 4, 8], seed % 4 + 1), []
+    for _ in range(2):
+        order, steps = random.permutation(len(shape)), random.choice([1, 1, -1, 2], len(shape))
+        whole = random.standard_normal((shape * abs(steps))[np.argsort(order)]).astype(dtype)
+        key = tuple([slice(None, None, step) for step in steps.tolist()])
+        pairs.append(
+            [each.transpose(*order.tolist())[key] for each in (whole, *backend.send(whole))]
+        )
+    (a, b), sent = zip(*pairs, strict=True)
+    assert_close(pointwise.run("negate", sent[0]), -a.astype(float))
+    assert_close(pointwise.run("subtract", *sent), a.astype(float) - b)

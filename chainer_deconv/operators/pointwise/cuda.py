@@ -1,7 +1,9 @@
 """Launch kernel.cu."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -16,6 +18,7 @@ from chainer_deconv.engine.operator import Arrays, Candidate, Routine, Scalars
 from chainer_deconv.operators.pointwise import Problem, formulas
 
 AXES = 6  # after those that are contiguous in every array have been merged
+PACKET, ONE_ELEMENT, SCATTERED = range(3)
 
 View = tuple[Shape, Shape, int, int]  # shape, strides, item bytes and address % ALIGNMENT
 
@@ -69,16 +72,39 @@ def _layout(*views: View) -> tuple[int, Any]:
             axes.append((shape[axis], steps))
     if len(axes) > AXES:
         raise ArgumentError(f"its arrays are strided along more than {AXES} axes")
-    (length, inner), *outer = axes = axes or [(1, [0] * len(views))]
-    width = packets.width(max(item for *_, item, _ in views))
-    is_wide = inner[0] == 1 and not (outer and length % width)
-    for j, (*_, item, address) in enumerate(views):
-        is_aligned = not (address % (width * item) or any(s[j] % width for _, s in outer))
-        is_wide &= inner[j] == 0 or (inner[j] == 1 and is_aligned)
-    count, padded = math.prod(shape), axes + [(1, [])] * (AXES - len(axes))
-    strides = [step for _, steps in padded for step in [*steps, 0, 0, 0, 0][:4]]
+    axes, width = axes or [(1, [0] * len(views))], packets.width(max(view[2] for view in views))
+    scatters = [
+        _scatter(tuple([(size, steps[j]) for size, steps in axes]), width, address // item)
+        for j, (*_, item, address) in enumerate(views)
+    ]
+    sizes, (own, *kinds) = [size for size, _ in axes], [kind for kind, *_ in scatters]
+    is_wide = own == PACKET and (SCATTERED not in kinds or len(kinds) == 1)
+    is_wide &= len(axes) == 1 or _holds_packets(sizes, width)
+    count, strides = math.prod(shape), [step for _, steps in axes for step in [*steps, 0, 0][:4]]
+    strides += [0] * (4 * AXES - len(strides))
     is_small = sum(size * max(map(abs, [1, *steps])) for size, steps in axes) + count < 2**31
-    sizes = [size for size, _ in padded]
+    sizes += [1] * (AXES - len(axes))
     magics, shifts = zip(*[reciprocal(size) for size in sizes], strict=True)
     numbers = count, len(axes), int(is_wide), int(is_small), *sizes, *magics, *shifts, *strides
-    return packets.blocks(count // width if is_wide else count), by_value(numbers, "i8")
+    argument = by_value(sum(scatters[1:], numbers), "i8")
+    return packets.blocks(count // width if is_wide else count), argument
+
+
+def _holds_packets(sizes: Sequence[int], width: int) -> bool:
+    """Whether every packet takes the same part of the axes, of which the innermost comes first."""
+    inner = itertools.accumulate(sizes[:-1], operator.mul)
+    return all(size % width == 0 or width % size == 0 for size in inner)
+
+
+@functools.lru_cache(maxsize=16)
+def _scatter(axes: Sequence[tuple[int, int]], width: int, start: int) -> tuple[int, ...]:
+    """An array's Scatter. The axes are sizes with their strides."""
+    places, is_aligned = [0], start % width == 0
+    for size, step in axes:
+        within = min(size, width // len(places))
+        if within > 1:
+            places = [place + i * step for i in range(within) for place in places]
+        is_aligned &= within == size or within * step % width == 0
+    is_packet = is_aligned and places == [*range(width)]
+    kind = PACKET if is_packet else SCATTERED if any(places) else ONE_ELEMENT
+    return kind, *(places + [0] * width)[:width]

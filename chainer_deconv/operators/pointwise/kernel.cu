@@ -3,11 +3,19 @@
 #include "devices/cuda/packets.cuh"
 #include "chosen.h"
 
+// What an input has for each of the result's packets. Only a lone input may be SCATTERED,
+// since several would take too many registers.
+enum { PACKET, ONE_ELEMENT, SCATTERED };
+struct Scatter {
+  int64 kind, places[WIDTH];  // from the first element
+};
+
 // The innermost axis comes first. Strides count elements: the result's, and then the inputs'.
-// If it is wide, packets fit along that axis, where each stride is 1 or, for an input, 0.
+// If it is wide, the result is made of packets, and each input has a Scatter.
 // If it is small, every index fits 32 bits, and `n * magics[i] >> shifts[i]` is `n / sizes[i]`.
 struct Layout {
   int64 count, axes, is_wide, is_small, sizes[AXES], magics[AXES], shifts[AXES], strides[AXES][4];
+  Scatter of[INPUTS];
 };
 
 struct Arrays {
@@ -18,12 +26,16 @@ struct Arrays {
 };
 
 template <int N, int BYTES>
-INLINE PacketOf<N, BYTES> fetch(const PacketOf<1, BYTES>* array, int64 element, int64 stride) {
-  if (N == 1 || stride) return load<N>(array, element);
-  PacketOf<N, BYTES> repeated;
+INLINE PacketOf<N, BYTES> fetch(const PacketOf<1, BYTES>* array, int64 element,
+                                const Scatter& scatter) {
+  if (N == 1 || scatter.kind == PACKET) return load<N>(array, element);
+  PacketOf<N, BYTES> gathered;
 #pragma unroll
-  for (int i = 0; i < N; ++i) repeated.at[i] = array[element].at[0];
-  return repeated;
+  for (int i = 0; i < N; ++i) gathered.at[i] = array[element].at[0];
+  if (INPUTS > 1 || scatter.kind == ONE_ELEMENT) return gathered;
+#pragma unroll
+  for (int i = 1; i < N; ++i) gathered.at[i] = array[element + scatter.places[i]].at[0];
+  return gathered;
 }
 
 // On STEPS packets, THREADS apart, of which the first starts at the element `first`.
@@ -43,7 +55,7 @@ INLINE void apply_from(int64 first, const Arrays& arrays, const Layout& layout, 
         const bool is_last = axis + 1 == layout.axes;
         const Index size = layout.sizes[axis];
         const Index outer = is_last ? 0
-                            : sizeof(Index) == 8
+                            : sizeof(Index) == 8 && !layout.is_small
                                 ? quotient(rest, size)
                                 : uint64(unsigned(rest)) * unsigned(layout.magics[axis]) >>
                                       int(layout.shifts[axis]);
@@ -53,9 +65,9 @@ INLINE void apply_from(int64 first, const Arrays& arrays, const Layout& layout, 
         if (is_last) break;
         rest = outer;
       }
-      targets[step] = at[0], a[step] = fetch<N>(arrays.a, at[1], layout.strides[0][1]);
-      if (INPUTS > 1) b[step] = fetch<N>(arrays.b, at[2], layout.strides[0][2]);
-      if (INPUTS > 2) c[step] = fetch<N>(arrays.c, at[3], layout.strides[0][3]);
+      targets[step] = at[0], a[step] = fetch<N>(arrays.a, at[1], layout.of[0]);
+      if (INPUTS > 1) b[step] = fetch<N>(arrays.b, at[2], layout.of[1 % INPUTS]);
+      if (INPUTS > 2) c[step] = fetch<N>(arrays.c, at[3], layout.of[2 % INPUTS]);
     }
 #pragma unroll
   for (int step = 0; step < STEPS; ++step)
