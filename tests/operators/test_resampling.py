@@ -130,6 +130,18 @@ def test_planes_in_rounds(backend, monkeypatch, planes, kernel):
     assert (run(backend, "at_taps", y, taps, lines, transposed=True) == gx).all()
 
 
+@pytest.mark.parametrize("kernel", [2, 20])  # A warp shares the 20 windows that reach an input.
+@pytest.mark.parametrize("planes", [7, 9, 24, 37, 65])
+def test_transposed_sums_in_rounds(backend, monkeypatch, planes, kernel):
+    monkeypatch.setattr(cuda, "_FILLING", 1)
+    lines = (Windows(43, 44 - kernel, kernel, 1, 0, "one"),)
+    gy = np.random.default_rng(planes).standard_normal((planes, 1, 44 - kernel), "f")
+    gx, views = padded_taps(np.zeros((planes, 1, 43)), lines, 0)
+    for view in views:
+        view += gy
+    assert_close(sums(backend, gy, lines, transposed=True), gx)
+
+
 def test_a_long_window_keeps_its_digits(backend):
     x, lines = np.full((1, 1, 10**6), 0.1, "f"), (Windows(10**6, 1, 10**6, 1, 0, "mean"),)
     assert sums(backend, x, lines).item() == pytest.approx(0.1, rel=1e-6)
