@@ -20,6 +20,7 @@ from benchmarks.machine import Machine
 from benchmarks.measure import TOLERANCE, time_in_turns
 from benchmarks.models import steps
 from benchmarks.models.networks import MODELS, SMALL, Model
+from chainer_deconv.tracing.trace import Trace
 
 LISTS = "usual", "small", "vocoder"
 FROZEN, ONNX, OPENVINO, COMPILED = "frozen", "ONNX Runtime", "OpenVINO", "torch.compile"
@@ -33,24 +34,21 @@ def run(
         rows = vocoder(machine, rounds)
     else:
         peers = peers or [*([] if machine.on_gpu else RUNTIMES), COMPILED]
-        rows, gains = [["milliseconds", "first call", FROZEN, *peers, "over the best"]], []
+        titles = ["milliseconds", "first call", FROZEN, *peers, "over the best", "memory"]
+        rows, gains = [titles], []
         for name in names:
             model = MODELS[name].for_inference(SMALL[name] if which == "small" else None)
-            first, seconds = measure(model, peers, machine, rounds)
+            first, seconds, memory = measure(model, peers, machine, rounds)
             gains.append(min(seconds[each] for each in peers) / seconds[FROZEN])
             first = math.nan if machine.on_gpu else first  # It may compile, which takes seconds.
+            memory = math.nan if which == "small" else memory  # Pages are too coarse a measure.
             times = [report.number(1e3 * each) for each in (first, *seconds.values())]
             shape = "x".join(map(str, (model.batches[machine.on_gpu], *model.shape)))
-            rows.append([f"{name}, {shape}", *times, report.number(gains[-1])])
+            rows.append([f"{name}, {shape}", *times, *map(report.number, (gains[-1], memory))])
             print(*rows[-1], sep="  ", flush=True)
             gc.collect()
-        rows.append(
-            [
-                "geometric mean",
-                *[""] * (2 + len(peers)),
-                report.number(statistics.geometric_mean(gains)),
-            ]
-        )
+        mean = report.number(statistics.geometric_mean(gains))
+        rows.append(["geometric mean", *[""] * (2 + len(peers)), mean, ""])
     return f"{machine.describe()}.\n\n{report.rst_table(rows)}\n"
 
 
@@ -64,7 +62,8 @@ def net_of(model: Model, machine: Machine) -> tuple[Any, Any]:
 
 def measure(
     model: Model, peers: Sequence[str], machine: Machine, rounds: int
-) -> tuple[float, dict[str, float]]:
+) -> tuple[float, dict[str, float], float]:
+    """The first call's seconds, each contender's, and our memory over that of the live arrays."""
     net, x = net_of(model, machine)
     calls: dict[str, Callable[[], Any]] = {FROZEN: lambda: [net(x)]}
     first, graph = machine.seconds(calls[FROZEN]), functools.cache(steps.exported)
@@ -77,7 +76,21 @@ def measure(
     expected = calls[FROZEN]()
     for call, _ in itertools.product(calls.values(), range(3)):
         steps.difference(call(), expected, 10 * TOLERANCE[machine.precision])
-    return first, time_in_turns(calls, machine, rounds)
+    seconds, peak = time_in_turns(calls, machine, rounds), machine.peak_bytes(calls[FROZEN])
+    return first, seconds, peak / live_bytes(net._program((x,), {})[0].trace)
+
+
+def live_bytes(trace: Trace) -> int:
+    """Of the largest set of the steps' results that is alive at once. Views take none."""
+    owners, born, dead = dict[Any, Any](), dict[Any, int](), dict[Any, int]()
+    for now, step in enumerate(trace.steps):
+        for y in step.outputs:
+            owners[y] = owners.get(step.inputs[0]) if step.operation.is_view else y
+            born[y] = now
+        dead |= {owners.get(each): now for each in (*step.inputs, *step.outputs)}
+    dead |= {owners.get(y): len(trace.steps) for y in trace.outputs}
+    sizes = {y: math.prod(y.shape) * y.dtype.itemsize for y in born if owners[y] is y}
+    return max(sum(n for y, n in sizes.items() if born[y] <= t <= dead[y]) for t in born.values())
 
 
 def vocoder(machine: Machine, rounds: int, frames: int = 400) -> list[list[str]]:

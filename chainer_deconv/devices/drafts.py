@@ -6,12 +6,13 @@ launching. So one function, written for arrays, can either do its work or plan i
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from chainer_deconv.core.dtypes import Array, Dtype
 from chainer_deconv.core.integers import Shape
-from chainer_deconv.devices import arenas
+from chainer_deconv.devices.arenas import ARENA, Place, lay_out
 from chainer_deconv.devices.slots import Address, Number, Slot
 
 CORE, GPU, LIBRARY, BRANCH = range(4)  # what a launch runs; engine/src/plan.hpp has them too
@@ -52,20 +53,26 @@ class Draft:
         self.made.append(slot := Slot(self.device, self.inputs + len(self.made), shape, dtype))
         return slot
 
-    def temporaries(self, results: Sequence[Slot | None]) -> tuple[dict[int, int], int]:
-        """By number, the offsets of those that are no results, in one arena. And its size."""
+    def temporaries(
+        self, results: Sequence[Slot | None], least_spare: float = math.inf
+    ) -> tuple[dict[int, Place], int]:
+        """By number, the places of those that are no results, and the arena's size. A result of at
+        least `least_spare` bytes lends its memory until it is written."""
         kept = {each.number for each in results if each is not None}
         sizes = {each.number: each.nbytes for each in self.made if each.number not in kept}
         if len(sizes) < 2:
-            return dict.fromkeys(sizes, 0), sum(sizes.values())
+            return dict.fromkeys(sizes, Place(ARENA, 0)), sum(sizes.values())
+        spare = {
+            s.number: s.nbytes for s in self.made if s.number in kept and s.nbytes >= least_spare
+        }
         uses, is_forked = list[list[int]](), False
         for kind, function, arguments in self.launches:
             uses += [] if is_forked else [[]]  # All branches run at one time.
             uses[-1] += _numbers_in(arguments)
             is_forked = function != JOIN if kind == BRANCH else is_forked
-        return arenas.lay_out(sizes, uses)
+        return lay_out(sizes, uses, spare)
 
-    def bound(self, launch: Launch, offsets: dict[int, int]) -> Launch:
+    def bound(self, launch: Launch, places: dict[int, Place]) -> Launch:
         """A call of a library, as a function of the plan's arrays, its arena and its numbers."""
         made, first = self.made, self.inputs
 
@@ -73,10 +80,11 @@ class Draft:
             value: Any, arrays: Sequence[Array], arena: Array, numbers: Sequence[float]
         ) -> Any:
             if type(value) is Slot:
-                if (offset := offsets.get(value.number)) is None:
+                if value.number not in places:
                     return value.taken_from(arrays[value.number])
-                whole = made[value.number - first]
-                part = arena[offset : offset + whole.nbytes].view(whole.dtype)
+                whole, (block, offset) = made[value.number - first], places[value.number]
+                memory = arena if block == ARENA else arrays[block].reshape(-1).view("u1")
+                part = memory[offset : offset + whole.nbytes].view(whole.dtype)
                 return value.taken_from(part.reshape(whole.shape))
             if type(value) in (tuple, list):
                 return tuple([real(each, arrays, arena, numbers) for each in value])

@@ -10,6 +10,7 @@ from typing import Any
 
 from chainer_deconv.core.dtypes import Array
 from chainer_deconv.core.errors import Refusal
+from chainer_deconv.devices.arenas import ARENA, Place
 from chainer_deconv.devices.drafts import GPU, LIBRARY, Launch
 from chainer_deconv.devices.slots import Address
 
@@ -18,8 +19,10 @@ MOST_PLACES = 8
 
 
 def joined(
-    core: Any, device: Any, launches: Sequence[Launch], offsets: dict[int, int]
+    core: Any, device: Any, launches: Sequence[Launch], places: dict[int, Place]
 ) -> Iterator[Launch]:
+    offsets = {number: offset for number, (block, offset) in places.items() if block == ARENA}
+
     def stays_inside(launch: Launch) -> bool:
         return launch.kind == GPU and all(
             type(each) is bytes or (type(each) is Address and each.number in offsets)

@@ -6,6 +6,7 @@ arrays themselves at the first call, without the core, and wherever a plan canno
 
 import collections
 import functools
+import math
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,20 +26,26 @@ Plan = Any  # an object of the core's
 Compute = Callable[..., Sequence[Array]]  # It takes options, and then arrays.
 
 _BYTES = np.dtype("u1")
+# A CUDA graph takes no kernel that touches a result, so only a large one lends its memory there.
+LEAST_SPARE_ON_A_GPU = 64 << 20
 
 
-def finished(draft: Draft, results: Sequence[Slot | None], as_graphs: bool = False) -> Plan:
-    offsets, size = draft.temporaries(results)
-    maker = draft.device.maker
+def finished(draft: Draft, results: Sequence[Slot | None], is_model: bool = False) -> Plan:
+    """A whole model's results lend their memory, and its kernels on a GPU are joined in graphs."""
+    device, maker = draft.device, draft.device.maker
+    least_spare = 0 if device.is_host else LEAST_SPARE_ON_A_GPU
+    places, size = draft.temporaries(results, least_spare if is_model else math.inf)
     launches = [
-        draft.bound(each, offsets) if each.kind == LIBRARY else each for each in draft.launches
+        draft.bound(each, places) if each.kind == LIBRARY else each for each in draft.launches
     ]
+    if is_model and not device.is_host:
+        launches = [*graphs.joined(core, device, launches, places)]
     return core.make_plan(
-        None if draft.device.is_host else draft.device,
-        [offsets[s.number] if s.number in offsets else maker(s.shape, s.dtype) for s in draft.made],
-        maker((size,), _BYTES) if offsets else None,
+        None if device.is_host else device,
+        [places.get(s.number) or maker(s.shape, s.dtype) for s in draft.made],
+        maker((size,), _BYTES) if places else None,
         draft.derived,
-        [*graphs.joined(core, draft.device, launches, offsets)] if as_graphs else launches,
+        launches,
         results,
         draft.inputs,
         draft.owned,
@@ -60,11 +67,11 @@ def _planned(
     compute: Callable[..., Sequence[Array]],
     draft: Draft,
     arrays: Sequence[Array],
-    as_graphs: bool = False,
+    is_model: bool = False,
 ) -> Plan | None:
     """A faulty call gets none, so that the arrays themselves raise the error."""
     try:
-        return finished(draft, drafts.within(draft, compute, *map(draft.input, arrays)), as_graphs)
+        return finished(draft, drafts.within(draft, compute, *map(draft.input, arrays)), is_model)
     except (MemoryError, *DECLINES):
         return None
 
@@ -120,7 +127,7 @@ class Plans:
             return run()  # type: ignore[no-any-return]
         if key not in self._plans:
             if key in self._seen:  # Many sizes come only once.
-                plan = _planned(compute, Draft(device), arrays, as_graphs=not device.is_host)
+                plan = _planned(compute, Draft(device), arrays, is_model=True)
                 self._plans = dict([*self._plans.items()][1 - self.MOST :]) | {key: plan}
             self._seen.append(key)
         if plan := self._plans.get(key):

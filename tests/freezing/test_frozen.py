@@ -15,6 +15,8 @@ import random_models
 from reference import assert_close
 
 from chainer_deconv import freezing, frozen
+from chainer_deconv.devices import arenas, drafts
+from chainer_deconv.engine import plans
 
 
 def decoder():
@@ -68,6 +70,28 @@ def test_threads_with_their_own_streams_share_the_arranged_weights(backend):
     for y, want in zip(found, wanted, strict=True):
         assert np.linalg.norm(y - want) < 1e-4 * np.linalg.norm(want)
     assert all(s.operation.store.kept for p in net._programs._made.values() for s in p.trace.steps)
+
+
+@pytest.mark.parametrize("depth", [3, 4, 9])
+@pytest.mark.parametrize("between", [F.relu, lambda h: F.cumsum(h, 2)], ids=["ours", "foreign"])
+@pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
+def test_a_result_lends_its_memory_until_it_is_written(backend, monkeypatch, depth, between):
+    found = []
+    monkeypatch.setattr(plans, "LEAST_SPARE_ON_A_GPU", 0)
+    monkeypatch.setattr(
+        drafts, "lay_out", lambda *given: found.append(arenas.lay_out(*given)) or found[-1]
+    )
+    layers = [L.Convolution1D(4, 4, 3, pad=1) for _ in range(depth)]
+    model = chainer.Sequential(layers[0], between, *layers[1:])
+    inputs = [sample(1, 4, 1024) * scale for scale in range(1, 7)]
+    wanted, net = [expected(model, x) for x in inputs], frozen(model)
+    model.to_device(backend.chainer_device)
+    for y, want in zip([*map(net, backend.send(*inputs))], wanted, strict=True):
+        assert_close(y, want)
+    places, size = found[-1]
+    assert {block for block, _ in places.values()} > {arenas.ARENA}
+    if backend.device.is_host:  # A GPU's kernels also have their workspace there.
+        assert size == inputs[0].nbytes
 
 
 def test_arguments_and_results_keep_their_structure():

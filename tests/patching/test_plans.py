@@ -1,6 +1,7 @@
 """A plan repeats a layer's launches on other arrays. It must notice whatever it cannot serve."""
 
 import concurrent.futures
+import itertools
 import os
 
 import chainer
@@ -253,11 +254,18 @@ def test_temporaries_share_memory_only_when_they_are_done_with(seed):
     random = np.random.default_rng(seed)
     sizes = dict(enumerate(random.integers(1, 9000, 30).tolist()))
     uses = [[i, max(i - 1, 0), max(i - int(random.integers(5)), 0)] for i in sizes]
-    offsets, size = arenas.lay_out(sizes, uses)
-    for time in sizes:
-        alive = [i for i in range(time + 1) if any(i in each for each in uses[time:])]
-        spans = sorted((offsets[i], offsets[i] + sizes[i]) for i in alive)
-        assert all(a[1] <= b[0] for a, b in zip(spans, [*spans[1:], (size,)], strict=True))
+    spare = {result: sizes.pop(result) for result in (12, 29)}
+    places, size = arenas.lay_out(sizes, uses, spare)
+    assert {block for block, _ in places.values()} > {arenas.ARENA}
+    places |= {result: (result, 0) for result in spare}
+    for time, (block, end) in itertools.product(range(30), [*spare.items(), (arenas.ARENA, size)]):
+        alive = [i for i in range(time + 1) if i in spare or any(i in u for u in uses[time:])]
+        spans = sorted(
+            (places[i][1], places[i][1] + (sizes | spare)[i])
+            for i in alive
+            if places[i][0] == block
+        )
+        assert all(a[1] <= b[0] for a, b in itertools.pairwise([*spans, (end,)]))
     assert size < sum(sizes.values()) / 2
 
 
@@ -274,4 +282,4 @@ def test_branches_share_no_memory_and_take_only_our_kernels(kind, size):
 
 def test_arrays_of_nearly_one_size_leave_no_gaps():
     sizes = {i: 100_000 + 1000 * (i % 3 == 0) for i in range(12)}
-    assert arenas.lay_out(sizes, [[i, i + 1] for i in range(11)])[1] < 2.1 * 100_000
+    assert arenas.lay_out(sizes, [[i, i + 1] for i in range(11)], {})[1] < 2.1 * 100_000

@@ -7,7 +7,7 @@
 
 class Plan {
  public:
-  // Each of `made` is a function that allocates an array, or else its offset in the arena.
+  // Each of `made` is a function that allocates an array, or else a Place of arenas.py.
   Plan(const Object& gpu, const Tuple& made, const Object& arena, const Tuple& derived,
        const Tuple& launches, const Tuple& results, Index inputs, const Object& owned)
       : gpu_(gpu),
@@ -52,7 +52,7 @@ class Plan {
         arena = arena_();  // first, so that a result does not take its old place
       arrays = Tuple(inputs_ + made_.size(), [&](Py_ssize_t i) -> Object {
         const Object each = i < inputs_ ? inputs.begin()[i] : made_.begin()[i - inputs_];
-        return i < inputs_ ? each : PyLong_Check(each) ? Object(Py_None) : each();
+        return i < inputs_ ? each : PyTuple_Check(each) ? Object(Py_None) : each();
       });
     });
     if (!has_memory) return {};
@@ -134,10 +134,13 @@ class Plan {
   void locate(const Tuple& arrays, const Object& arena, Frame& frame) const {
     char* const start = arena.is_none() ? nullptr : address(arena);
     frame.addresses.reserve(arrays.size());
+    const auto placed = [&](const Object& place) {
+      const Index block = place.at(0).integer();
+      return (block < 0 ? start : address(arrays.at(block))) + place.at(1).integer();
+    };
     for (const Object array : arrays)
-      frame.addresses.push_back(array.is_none()
-                                    ? start + made_.at(frame.addresses.size() - inputs_).integer()
-                                    : address(array));
+      frame.addresses.push_back(array.is_none() ? placed(made_.at(frame.addresses.size() - inputs_))
+                                                : address(array));
     for (const Object each : derived_) {
       const Object number = real(frame.numbers.at(each.at(1).integer()));
       frame.numbers.push_back(PyFloat_AsDouble(each.at(0)(number)));
