@@ -16,10 +16,10 @@ class Place(NamedTuple):
 
 
 def lay_out(
-    sizes: dict[int, int], uses: Sequence[Iterable[int]], spare: dict[int, int]
+    sizes: dict[int, int], uses: Sequence[Iterable[int]], results: dict[int, int], least: float
 ) -> tuple[dict[int, Place], int]:
-    """Each array's place, and the arena's size. `uses` lists the arrays of each launch, and `spare`
-    has the sizes of results whose memory is free until their first launch.
+    """Each array's place, and the arena's size. `uses` lists the arrays of each launch. Until its
+    first launch, each of the `results` lends its memory to arrays of at least `least` bytes.
 
     The largest array comes first, and each takes the lowest gap that is free for its whole life.
     Arrays of nearly one size count as equal, and come from the last back, which leaves no gaps.
@@ -34,13 +34,13 @@ def lay_out(
         size = ceil_div(sizes[number], _UNIT) * _UNIT
         rooms[number] = room = room if room * _NEARLY <= size <= room else size
     places = dict.fromkeys(sizes, Place(ARENA, 0))
-    placed = {block: list[tuple[int, int, int, int]]() for block in (*spare, ARENA)}
+    placed = {block: list[tuple[int, int, int, int]]() for block in (*results, ARENA)}
     for number in sorted(rooms, key=lambda each: (-rooms[each], -last[each], each)):
         size, born, dead = rooms[number], first[number], last[number]
         for block, taken in placed.items():
             offset = _lowest_gap(size, [p[:2] for p in taken if p[2] <= dead and born <= p[3]])
             if block == ARENA or (
-                dead < first.get(block, 0) and offset + sizes[number] <= spare[block]
+                dead < first.get(block, 0) and least <= sizes[number] <= results[block] - offset
             ):
                 places[number] = Place(block, offset)
                 taken.append((offset, offset + size, born, dead))

@@ -54,23 +54,20 @@ class Draft:
         return slot
 
     def temporaries(
-        self, results: Sequence[Slot | None], least_spare: float = math.inf
+        self, results: Sequence[Slot | None], least_lent: float = math.inf
     ) -> tuple[dict[int, Place], int]:
-        """By number, the places of those that are no results, and the arena's size. A result of at
-        least `least_spare` bytes lends its memory until it is written."""
-        kept = {each.number for each in results if each is not None}
-        sizes = {each.number: each.nbytes for each in self.made if each.number not in kept}
+        """By number, the places of those that are no results. And the arena's size."""
+        numbers = {each.number for each in results if each is not None}
+        sizes = {each.number: each.nbytes for each in self.made}
+        kept = {number: sizes.pop(number) for number in sorted(numbers & sizes.keys())}
         if len(sizes) < 2:
             return dict.fromkeys(sizes, Place(ARENA, 0)), sum(sizes.values())
-        spare = {
-            s.number: s.nbytes for s in self.made if s.number in kept and s.nbytes >= least_spare
-        }
         uses, is_forked = list[list[int]](), False
         for kind, function, arguments in self.launches:
             uses += [] if is_forked else [[]]  # All branches run at one time.
             uses[-1] += _numbers_in(arguments)
             is_forked = function != JOIN if kind == BRANCH else is_forked
-        return lay_out(sizes, uses, spare)
+        return lay_out(sizes, uses, kept, least_lent)
 
     def bound(self, launch: Launch, places: dict[int, Place]) -> Launch:
         """A call of a library, as a function of the plan's arrays, its arena and its numbers."""

@@ -26,15 +26,15 @@ Plan = Any  # an object of the core's
 Compute = Callable[..., Sequence[Array]]  # It takes options, and then arrays.
 
 _BYTES = np.dtype("u1")
-# A CUDA graph takes no kernel that touches a result, so only a large one lends its memory there.
-LEAST_SPARE_ON_A_GPU = 64 << 20
+# A CUDA graph takes no kernel that touches a result. One that moves so many bytes hides its launch.
+LEAST_LENT_ON_A_GPU = 16 << 20
 
 
 def finished(draft: Draft, results: Sequence[Slot | None], is_model: bool = False) -> Plan:
     """A whole model's results lend their memory, and its kernels on a GPU are joined in graphs."""
     device, maker = draft.device, draft.device.maker
-    least_spare = 0 if device.is_host else LEAST_SPARE_ON_A_GPU
-    places, size = draft.temporaries(results, least_spare if is_model else math.inf)
+    least_lent = 0 if device.is_host else LEAST_LENT_ON_A_GPU
+    places, size = draft.temporaries(results, least_lent if is_model else math.inf)
     launches = [
         draft.bound(each, places) if each.kind == LIBRARY else each for each in draft.launches
     ]

@@ -77,7 +77,7 @@ def test_threads_with_their_own_streams_share_the_arranged_weights(backend):
 @pytest.mark.parametrize("backend", ["native", "cupy"], indirect=True)
 def test_a_result_lends_its_memory_until_it_is_written(backend, monkeypatch, depth, between):
     found = []
-    monkeypatch.setattr(plans, "LEAST_SPARE_ON_A_GPU", 0)
+    monkeypatch.setattr(plans, "LEAST_LENT_ON_A_GPU", 0)
     monkeypatch.setattr(
         drafts, "lay_out", lambda *given: found.append(arenas.lay_out(*given)) or found[-1]
     )

@@ -255,7 +255,7 @@ def test_temporaries_share_memory_only_when_they_are_done_with(seed):
     sizes = dict(enumerate(random.integers(1, 9000, 30).tolist()))
     uses = [[i, max(i - 1, 0), max(i - int(random.integers(5)), 0)] for i in sizes]
     spare = {result: sizes.pop(result) for result in (12, 29)}
-    places, size = arenas.lay_out(sizes, uses, spare)
+    places, size = arenas.lay_out(sizes, uses, spare, 0)
     assert {block for block, _ in places.values()} > {arenas.ARENA}
     places |= {result: (result, 0) for result in spare}
     for time, (block, end) in itertools.product(range(30), [*spare.items(), (arenas.ARENA, size)]):
@@ -282,4 +282,4 @@ def test_branches_share_no_memory_and_take_only_our_kernels(kind, size):
 
 def test_arrays_of_nearly_one_size_leave_no_gaps():
     sizes = {i: 100_000 + 1000 * (i % 3 == 0) for i in range(12)}
-    assert arenas.lay_out(sizes, [[i, i + 1] for i in range(11)], {})[1] < 2.1 * 100_000
+    assert arenas.lay_out(sizes, [[i, i + 1] for i in range(11)], {}, 0)[1] < 2.1 * 100_000
