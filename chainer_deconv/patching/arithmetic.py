@@ -23,7 +23,7 @@ from chainer_deconv.patching.conditions import (
 from chainer_deconv.patching.table import Compute, Row, declining, layer
 
 _DRAWN_AT_ONCE = 1 << 14  # They stay in the cache.
-_DRAWS_LEAVE_THE_CACHE = 64  # In units of `small_size`: only then is Chainer's way slower.
+_DRAWS_LEAVE_THE_CACHE = 256  # In units of `small_size`: only then is Chainer's way slower.
 
 
 def _require_served(*arrays: Array) -> None:
