@@ -52,13 +52,13 @@ void multiply_tiles(const Product<T>& p, Index row, Index column) {
     // A burst of fetches would stall the multipliers, so they go between the steps.
     if (Fetches* const ahead = p.fetches) {
       const char* const* const lines = ahead->lines;
-      const Index periods = p.depth / Fetches::period;
       Index place = ahead->place, rate = ahead->rate;
-      if (place + periods * rate > ahead->last) rate = (ahead->last - place) / periods;
-      for (const Index* const stop = k + periods * Fetches::period; k != stop; place += rate) {
+      if (place + p.depth * rate > ahead->last) rate = (ahead->last - place) / p.depth;
+      // With two steps in the body, GCC spills the sums of a tile that takes every register.
+#pragma GCC unroll 2
+      for (; k != end; ++k, a += a_step, place += rate) {
         __builtin_prefetch(lines[place >> Fetches::fraction_bits], 0, 2);
-        UNROLLED(i, Fetches::period)
-          add_step<T, rows, vectors>(sums, a, a_row, b + *k++), a += a_step;
+        add_step<T, rows, vectors>(sums, a, a_row, b + *k);
       }
       ahead->place = place;
     }

@@ -7,10 +7,10 @@
 
 // Cache lines that a product fetches as it goes, for the work that follows it.
 struct Fetches {
-  static constexpr int fraction_bits = 16, period = 2;  // in steps of a tile's sum
+  static constexpr int fraction_bits = 16;
 
   const char* const* lines;
-  Index place, last, rate;  // in the list, with fractions. The rate is for each period.
+  Index place, last, rate;  // in the list, with fractions. The rate is for each step of a sum.
 };
 
 // Where the lanes of consecutive vectors lie in an array. A vector has a piece for each row that it

@@ -30,11 +30,11 @@ class Lookahead {
   // As multiply_in_slabs. Afterwards nothing is expected.
   template <class T>
   void multiply(const Kernels<T>& kernels, Product<T> whole, Index lines) {
-    const Index periods = ceil_div(whole.rows, 6) * ceil_div(whole.columns, kernels.panel) *
-                          ceil_div(whole.depth, Fetches::period);
+    const Index steps =
+        ceil_div(whole.rows, 6) * ceil_div(whole.columns, kernels.panel) * whole.depth;
     const Index one = Index(1) << Fetches::fraction_bits,
                 last = (std::exchange(count_, 0) - 1) * one;
-    Fetches fetches{lines_.data(), 0, last, std::min(last / periods, one)};
+    Fetches fetches{lines_.data(), 0, last, std::min(last / steps, one / 2)};
     if (last > 0) whole.fetches = &fetches;
     multiply_in_slabs(kernels, whole, lines);
   }
